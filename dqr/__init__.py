@@ -1,0 +1,27 @@
+"""Exact quantile regression, from a NumPy array to data larger than a cluster's memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dqr.estimators.quantile import QuantileRegression
+    from dqr.exceptions import RedundantColumnsWarning
+
+__version__ = "0.1.0"
+__all__ = ["QuantileRegression", "RedundantColumnsWarning"]
+
+# Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
+_HOMES = {
+    "QuantileRegression": "dqr.estimators.quantile",
+    "RedundantColumnsWarning": "dqr.exceptions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dqr' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,60 @@
+"""The few array operations that the array API standard leaves out or makes slow."""
+
+from collections.abc import Sequence
+from math import prod
+from types import ModuleType
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from dqr.typing import Array, Floats
+
+
+def namespace(array: Array) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
+
+
+def beside(values: Any, reference: Array) -> Array:
+    """Host values as an array of the same library and device as `reference`."""
+    return namespace(reference).asarray(values, device=array_api_compat.device(reference))
+
+
+def to_host(*arrays: Array) -> Sequence[Floats]:
+    """NumPy versions of float64 arrays, fetched from their device in one transfer."""
+    xp = namespace(arrays[0])
+    if xp is np:
+        return arrays
+    packed = xp.concat([xp.reshape(array, (-1,)) for array in arrays])
+    pieces = np.split(download(packed), np.cumsum([prod(array.shape) for array in arrays])[:-1])
+    return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
+
+
+def download(array: Array) -> Any:
+    """The only place where data leaves a device."""
+    if array_api_compat.is_cupy_array(array):
+        return array.get()
+    return np.from_dlpack(array, device="cpu")
+
+
+def as_float(array: Array) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def product(a: Array, b: Array) -> Array:
+    # NumPy's `@` holds the GIL whenever the *result* is small, however long the sum.
+    return np.dot(a, b) if isinstance(a, np.ndarray) else a @ b
+
+
+def take_rows(array: Array, rows: Array) -> Array:
+    # NumPy's `take` would first copy the whole of a column-major array.
+    if isinstance(array, np.ndarray) and not array.flags.c_contiguous:
+        return array[rows]
+    return namespace(array).take(array, rows, axis=0)
+
+
+def where_true(mask: Array) -> Array:
+    """Flat positions of the true entries."""
+    xp = namespace(mask)
+    return xp.nonzero(xp.reshape(mask, (-1,)))[0]

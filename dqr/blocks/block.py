@@ -1,0 +1,49 @@
+"""The unit of work: some rows of the data, in one array library on one device."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import namespace
+from dqr.blocks.matrix import Matrix
+from dqr.typing import Array
+
+
+class Block(NamedTuple):
+    """A named tuple, because Dask sees through those when it sizes and spills data."""
+
+    X: Matrix
+    y: Array
+    w: Array | None = None  # positive; None means all ones
+    first_row: int = 0  # rows are numbered from here when random draws are keyed on them
+    n_dropped: int = 0  # rows left out for a missing value
+    reach: Array | None = None  # see `dqr.passes.moments`
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.n_rows
+
+    def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
+        """Walk the rows in tiles, for a caller that makes `work` entries per row."""
+        for rows, X in self.X.tiles(isinstance(self.y, np.ndarray), work):
+            w = None if self.w is None else self.w[rows]
+            reach = None if self.reach is None else self.reach[rows]
+            yield rows, type(self)(X, self.y[rows], w, self.first_row + rows.start, 0, reach)
+
+    def residuals(self, coefficients: Array) -> Array:
+        """y - X b for each row b of `coefficients`."""
+        # Negating the small operand lets the large one be updated in place.
+        residuals = self.X.predict(-coefficients)
+        residuals += self.y
+        return residuals
+
+    def weights(self) -> Array:
+        return namespace(self.y).ones_like(self.y) if self.w is None else self.w
+
+    def weigh(self, values: Array) -> Array:
+        return values if self.w is None else values * self.w
+
+    def total(self, values: Array) -> Array:
+        """Weighted sums along the rows."""
+        return namespace(values).sum(self.weigh(values), axis=-1)

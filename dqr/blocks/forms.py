@@ -1,0 +1,122 @@
+"""The forms that a run of design columns can take.
+
+Batches come first in every shape: coefficients are (problems, columns), and values per row
+are (problems, rows).
+"""
+
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from dqr.arrays import as_float, beside, namespace, product, take_rows
+from dqr.typing import Array
+
+
+class Dense(NamedTuple):
+    """Numbers, in whatever real dtype and memory order they came."""
+
+    values: Array
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def cost(self) -> int:
+        """Stored entries per row."""
+        return self.width
+
+    def tile(self, rows: slice) -> Self:
+        return self._replace(values=as_float(self.values[rows, :]))
+
+    def take(self, rows: Array) -> Self:
+        return self._replace(values=take_rows(self.values, rows))
+
+    def dense(self) -> Array:
+        return as_float(self.values)
+
+    def squared(self) -> Self:
+        return self._replace(values=self.values * self.values)
+
+    def predict(self, coefficients: Array) -> Array:
+        return product(coefficients, self.values.T)
+
+    def project(self, values: Array) -> Array:
+        return product(values, self.values)
+
+
+class Sparse(NamedTuple):
+    """A float64 CSR matrix, from SciPy or CuPy."""
+
+    values: Any
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def cost(self) -> int:
+        return int(1 + self.values.nnz // max(self.values.shape[0], 1))
+
+    def tile(self, rows: slice) -> Self:
+        return self.take(rows)
+
+    def take(self, rows: Array) -> Self:
+        return self._replace(values=self.values[rows])
+
+    def dense(self) -> Array:
+        return self.values.toarray()
+
+    def squared(self) -> Self:
+        return self._replace(values=self.values.power(2))
+
+    def predict(self, coefficients: Array) -> Array:
+        return (self.values @ coefficients.T).T
+
+    def project(self, values: Array) -> Array:
+        return (self.values.T @ values.T).T
+
+
+class Codes(NamedTuple):
+    """A factor's dummy columns, held as one small integer per row."""
+
+    values: Array
+    n_levels: int
+    has_baseline: bool  # level 0 then has no column
+
+    @property
+    def width(self) -> int:
+        return self.n_levels - self.has_baseline
+
+    @property
+    def cost(self) -> int:
+        return 1
+
+    def tile(self, rows: slice) -> Self:
+        xp = namespace(self.values)
+        return self._replace(values=xp.astype(self.values[rows], xp.int64))
+
+    def take(self, rows: Array) -> Self:
+        return self._replace(values=take_rows(self.values, rows))
+
+    def dense(self) -> Array:
+        levels = beside(range(self.has_baseline, self.n_levels), self.values)
+        return as_float(self.values[:, None] == levels)
+
+    def squared(self) -> Self:
+        return self
+
+    def predict(self, coefficients: Array) -> Array:
+        xp = namespace(coefficients)
+        if self.has_baseline:
+            coefficients = xp.concat([xp.zeros_like(coefficients[:, :1]), coefficients], axis=1)
+        return xp.take(coefficients, self.values, axis=1)
+
+    def project(self, values: Array) -> Array:
+        xp = namespace(values)
+        # Counting costs one sweep per problem; building the dummies, about one per level.
+        if self.width < 2 * values.shape[0] or not hasattr(xp, "bincount"):
+            return product(values, self.dense())
+        totals = [xp.bincount(self.values, row, minlength=self.n_levels) for row in values]
+        return xp.stack(totals)[:, self.has_baseline :]
+
+
+Form: TypeAlias = Dense | Sparse | Codes

@@ -1,0 +1,25 @@
+"""Resource settings. They live in `dask.config`, under `dqr.`, and never change an answer."""
+
+import dask.config
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+
+def client_memory() -> int:
+    """Bytes that a fit may use for samples, bands and small solves."""
+    return parse_bytes(dask.config.get("dqr.memory.client", "1 GiB"))
+
+
+def resident_memory() -> int | None:
+    """Bytes of lazy input to keep between passes, over all workers; None to fit what is free."""
+    setting = dask.config.get("dqr.memory.resident", None)
+    return None if setting is None else parse_bytes(setting)
+
+
+def n_threads() -> int:
+    """Threads in this process, following Dask's own `num_workers` setting."""
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def show_progress() -> bool:
+    return bool(dask.config.get("dqr.progress", True))

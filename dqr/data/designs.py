@@ -1,0 +1,132 @@
+"""A design turns the user's X into the model's columns, the same way in every partition."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from dqr.blocks.forms import Codes, Dense, Form, Sparse
+from dqr.blocks.matrix import Matrix
+from dqr.data.levels import Levels, codes_of, is_categorical
+from dqr.data.partitions import Partition, column_values, is_sparse
+from dqr.engine.dataset import Dataset
+
+INTERCEPT = "Intercept"
+
+
+class Term(Protocol):
+    """A run of the model's columns."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def encode(self, X: Any) -> Form: ...
+
+
+class Response(Protocol):
+    """The left-hand side of a formula."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def encode(self, X: pd.DataFrame) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Design:
+    terms: tuple[Term, ...]
+    intercept: bool
+    columns: tuple[Hashable, ...] | None  # those of a frame that the terms read
+    response: Response | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [INTERCEPT] * self.intercept + [name for term in self.terms for name in term.names]
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its columns are the user's own, so that an array can stand in for a frame."""
+        plain = all(isinstance(term, Numbers | WholeArray) for term in self.terms)
+        return plain and self.response is None
+
+    def encode(self, X: Any) -> Matrix:
+        terms = self.terms if isinstance(X, pd.DataFrame) else (WholeArray(X.shape[1]),)
+        forms = tuple(term.encode(X) for term in terms if term.names)
+        return Matrix(forms, X.shape[0], self.intercept)
+
+
+class WholeArray(NamedTuple):
+    width: int
+
+    @property
+    def names(self) -> list[str]:
+        return [f"x{j}" for j in range(self.width)]
+
+    def encode(self, X: Any) -> Form:
+        if isinstance(X, pd.DataFrame):
+            return Dense(numbers_of(X))
+        return Sparse(X) if is_sparse(X) else Dense(X)
+
+
+class Numbers(NamedTuple):
+    columns: tuple[Hashable, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [str(column) for column in self.columns]
+
+    def encode(self, X: pd.DataFrame) -> Form:
+        return Dense(numbers_of(X[list(self.columns)]))
+
+
+class Factor(NamedTuple):
+    column: Hashable
+    levels: pd.Index
+    has_baseline: bool
+    names: tuple[str, ...]
+
+    def encode(self, X: pd.DataFrame) -> Form:
+        codes = codes_of(X[self.column], self.levels, str(self.column))
+        return Codes(codes, len(self.levels), self.has_baseline)
+
+
+def numbers_of(frame: pd.DataFrame) -> Any:
+    dtypes = set(frame.dtypes)
+    if dtypes in ({np.dtype(np.float64)}, {np.dtype(np.float32)}):
+        return frame.to_numpy()  # often a view
+    values = np.empty(frame.shape, order="F")
+    for j, (name, column) in enumerate(frame.items()):
+        values[:, j] = column_values(column, f"Column {name!r}")
+    return values
+
+
+def table_design(data: Dataset, example: pd.DataFrame, intercept: bool, max_levels: int) -> Design:
+    """Numeric columns as they are, and dummies for the others. Finding levels takes a pass."""
+    factors = [name for name, column in example.items() if is_categorical(column)]
+    found = data.reduce(partial(_find_levels, columns=factors, limit=max_levels)) if factors else {}
+    terms: list[Term] = []
+    spans_intercept = intercept
+    for categorical, run in groupby(example.columns, found.__contains__):
+        if not categorical:
+            terms.append(Numbers(tuple(run)))
+            continue
+        for column in run:
+            levels = found[column].in_order()
+            label = "{}[T.{}]" if spans_intercept else "{}[{}]"
+            names = tuple(label.format(column, level) for level in levels[spans_intercept:])
+            terms.append(Factor(column, pd.Index(levels, dtype=object), spans_intercept, names))
+            spans_intercept = True
+    return Design(tuple(terms), intercept, tuple(example.columns))
+
+
+def _find_levels(
+    partition: Partition, columns: list[Hashable], limit: int
+) -> dict[Hashable, Levels]:
+    return {name: Levels.of(partition.X[name], str(name), limit) for name in columns}

@@ -1,0 +1,237 @@
+"""Dask collections as one graph of paired partitions."""
+
+from collections.abc import Hashable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from dask.core import flatten
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from dqr.arrays import namespace
+from dqr.data.partitions import (
+    Named,
+    Partition,
+    as_features,
+    as_vector,
+    check_lengths,
+    is_lazy,
+    is_sparse,
+    pair,
+    rows_of,
+)
+from dqr.engine.dataset import split_rows
+from dqr.engine.graph import Graph, GraphDataset
+from dqr.engine.runners import current_runner
+
+_SMALLEST_BLOCK = 2**21  # entries; a task costs about as much as a pass over this many
+_UNKNOWN_ROWS = 2**36  # row numbers set aside for a partition of unknown length
+
+
+class Chunks(NamedTuple):
+    graph: Graph
+    keys: list[Any]
+    lengths: Sequence[int] | None
+
+
+def is_frame(collection: object) -> bool:
+    return is_lazy(collection) and hasattr(collection, "map_partitions")
+
+
+def example_of(X: Any) -> Any:
+    """Something in memory with the columns and types of lazy X."""
+    if X.ndim != 2:
+        raise ValueError(f"X should have two dimensions, but has {X.ndim}.")
+    if is_frame(X):
+        return X._meta_nonempty
+    if np.isnan(X.shape[1]):
+        raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
+    return np.empty((0, X.shape[1]))
+
+
+def open_lazy(X: Any, y: Any, w: Any) -> GraphDataset:
+    """Rows are paired by position. At least one of the three is a Dask collection."""
+    if is_frame(X):
+        X, y, w = _in_one_frame(X, y, w)
+    inputs = {
+        name: _chunks(values, name)
+        for name, values in (("X", X), ("y", y), ("sample_weight", w))
+        if values is not None and not isinstance(values, Named)
+    }
+    n_passes = 0
+    if len(inputs) > 1 and any(chunks.lengths is None for chunks in inputs.values()):
+        inputs, n_passes = _with_lengths(inputs), 1
+
+    graph = {key: task for chunks in inputs.values() for key, task in chunks.graph.items()}
+    lengths, name = inputs["X"].lengths, f"dqr-partition-{uuid4().hex}"
+    if lengths is None:
+        tasks = [
+            Task((name, i), _pair, TaskRef(key), y, w, i * _UNKNOWN_ROWS)
+            for i, key in enumerate(inputs["X"].keys)
+        ]
+    else:
+        for label, chunks in inputs.items():
+            check_lengths(sum(lengths), sum(chunks.lengths or ()), label)
+        edges = _merge_small(lengths, X.shape[1])
+        X, y, w = (
+            _cut(inputs[label], edges) if label in inputs else [values] * (len(edges) - 1)
+            for label, values in (("X", X), ("y", y), ("sample_weight", w))
+        )
+        tasks = [Task((name, i), _pair, X[i], y[i], w[i], edges[i]) for i in range(len(X))]
+    graph.update((task.key, task) for task in tasks)
+    data = GraphDataset(graph, [task.key for task in tasks], current_runner(), _checksum)
+    data.n_passes = n_passes
+    return data
+
+
+def _in_one_frame(X: Any, y: Any, w: Any) -> tuple[Any, Any, Any]:
+    """Make columns of the series that come from the same frame as X.
+
+    Dask optimises each collection on its own, and may give them different partitions.
+    """
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    def attach(values: Any, column: str) -> Any:
+        nonlocal X
+        if is_frame(values) and values.ndim == 2 and values.shape[1] == 1:
+            values = values[values.columns[0]]
+        if not (is_frame(values) and values.ndim == 1 and are_co_aligned(X.expr, values.expr)):
+            return values
+        X = X.map_partitions(
+            _attach,
+            values,
+            column,
+            meta=_attach(X._meta, values._meta, column),
+            enforce_metadata=False,
+        )
+        return Named(column)
+
+    y, w = attach(y, "(y)"), attach(w, "(sample_weight)")
+    return X, y, w
+
+
+def _attach(frame: pd.DataFrame, values: pd.Series, column: str) -> pd.DataFrame:
+    check_lengths(len(frame), len(values), f"{column.strip('()')}, in one partition,")
+    return frame.assign(**{column: values.array})
+
+
+def _chunks(values: Any, name: str) -> Chunks:
+    if is_frame(values):
+        parts = values.to_delayed()
+        return Chunks(dict(parts[0].__dask_graph__()), [part.key for part in parts], None)
+    if is_lazy(values):
+        if values.ndim == 2:
+            values = values.rechunk({1: -1})
+        keys = list(flatten(values.__dask_keys__()))
+        graph = dict(da.optimize(values.__dask_graph__(), keys))
+        return Chunks(graph, keys, None if np.isnan(values.shape[0]) else values.chunks[0])
+    if name != "X":
+        values = as_vector(values, name)
+    cuts, label = split_rows(values.shape[0], values.shape[-1] if name == "X" else 1), uuid4().hex
+    nodes = [DataNode((f"dqr-data-{label}", i), rows_of(values, cut)) for i, cut in enumerate(cuts)]
+    graph = {node.key: node for node in nodes}
+    return Chunks(graph, list(graph), [cut.stop - cut.start for cut in cuts])
+
+
+def _with_lengths(inputs: dict[str, Chunks]) -> dict[str, Chunks]:
+    """Count the rows of the chunks whose lengths are unknown, in one pass."""
+    graph, name = {}, f"dqr-length-{uuid4().hex}"
+    keys = []
+    for label, chunks in inputs.items():
+        if chunks.lengths is None:
+            graph.update(chunks.graph)
+            for i, key in enumerate(chunks.keys):
+                keys.append((name, len(keys)))
+                graph[keys[-1]] = Task(keys[-1], _length, TaskRef(key), label, i)
+    with GraphDataset(graph, keys, current_runner(), len) as data:
+        found = data.reduce(dict)
+    return {
+        label: chunks._replace(
+            lengths=chunks.lengths or [found[label, i] for i in range(len(chunks.keys))]
+        )
+        for label, chunks in inputs.items()
+    }
+
+
+def _length(values: Any, label: str, index: int) -> dict[Hashable, int]:
+    return {(label, index): values.shape[0]}
+
+
+def _merge_small(lengths: Sequence[int], n_columns: int) -> list[int]:
+    """Row numbers at which blocks begin and end."""
+    least = min(_SMALLEST_BLOCK // (n_columns + 1), sum(lengths) // 16) or 1
+    edges = [0]
+    for stop in accumulate(lengths):
+        if stop - edges[-1] >= least:
+            edges.append(stop)
+    return edges if len(edges) > 1 and edges[-1] == sum(lengths) else [*edges, sum(lengths)]
+
+
+def _cut(chunks: Chunks, edges: list[int]) -> list[Any]:
+    """For each pair of edges, a task that joins the pieces of the chunks between them."""
+    bounds = np.cumsum([0, *(chunks.lengths or ())]).tolist()
+    tasks = []
+    for start, stop in pairwise(edges):
+        first = min(int(np.searchsorted(bounds, start, side="right")), len(chunks.keys)) - 1
+        indices = range(first, max(int(np.searchsorted(bounds, stop)), first + 1))
+        pieces = List(*(TaskRef(chunks.keys[i]) for i in indices))
+        cuts = [
+            (max(start - bounds[i], 0), stop - bounds[i], bounds[i + 1] - bounds[i])
+            for i in indices
+        ]
+        tasks.append(Task(None, _join, pieces, cuts))
+    return tasks
+
+
+def _join(pieces: list[Any], cuts: list[tuple[int, int, int]]) -> Any:
+    for i, (start, stop, length) in enumerate(cuts):
+        if pieces[i].shape[0] != length:
+            raise ValueError(
+                f"A chunk has {pieces[i].shape[0]} rows where {length} were expected. The input "
+                "changed after it was first read, or its chunk sizes are wrong."
+            )
+        piece = pieces[i].tocsr() if is_sparse(pieces[i]) else pieces[i]
+        pieces[i] = rows_of(piece, slice(start, min(stop, length)))
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], pd.DataFrame | pd.Series):
+        return pd.concat(pieces)
+    if scipy.sparse.issparse(pieces[0]):
+        return scipy.sparse.vstack(pieces)
+    return da.core.concatenate_lookup.dispatch(type(pieces[0]))(pieces)
+
+
+def _pair(X: Any, y: Any, w: Any, first_row: int) -> Partition:
+    return pair(as_features(X, min_rows=0), y, w, first_row)
+
+
+def _checksum(partition: Partition) -> int:
+    """Sensitive to every value and to its pairing with y, but not to the order of the rows."""
+    X = partition.X
+    if isinstance(X, pd.DataFrame):
+        columns = [_column_bits(column) for _, column in X.items()]
+    elif is_sparse(X):
+        columns = [_bits(X @ namespace(X.data).linspace(1, 2, X.shape[1]))]
+    else:
+        columns = [_bits(X).sum(axis=1, dtype=np.uint64)]
+    columns += [_bits(values) for values in (partition.y, partition.w) if values is not None]
+    rows = namespace(columns[0]).ones(X.shape[0], dtype=np.uint64)
+    for column in columns:
+        rows += column
+    # Round numbers differ only in their high bits, which the square would push out.
+    rows ^= rows >> 32
+    return int((rows * rows * rows).sum())
+
+
+def _column_bits(column: pd.Series) -> Any:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubmM":
+        return _bits(column.to_numpy())
+    return pd.util.hash_pandas_object(column, index=False).to_numpy()
+
+
+def _bits(values: Any) -> Any:
+    return values.view(f"u{values.dtype.itemsize}")

@@ -1,0 +1,95 @@
+"""The levels of factors: gathered from every partition, then fixed as one coding."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dqr.blocks.checks import missing_error
+from dqr.typing import Array
+
+_NUMBER = re.compile(r"\s*[-+$€£]?\s*\d[\d\s.,']*([eE][-+]?\d+)?\s*[%€]?\s*|\s*[-+]?[.,]\d+\s*")
+_NOT_TEXT = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "datetime"}
+
+
+def is_categorical(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    if column.dtype == object:
+        return pd.api.types.infer_dtype(column) not in _NOT_TEXT
+    return column.dtype.kind in "OUS" and pd.api.types.infer_dtype(column) not in _NOT_TEXT
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What some partitions show of one factor."""
+
+    name: str
+    seen: frozenset[Any]
+    declared: tuple[Any, ...] | None  # the categories, if all those partitions have the same
+    is_text: bool  # as opposed to declared a factor
+    limit: int
+
+    @classmethod
+    def of(cls, column: pd.Series, name: str, limit: int, declared_factor: bool = False) -> Self:
+        seen = column.unique()
+        seen = seen[~pd.isna(seen)][: limit + 1].tolist()
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            categories = column.cat.categories
+            declared = tuple(categories.tolist()) if len(categories) <= 100 * limit else None
+            return cls(name, frozenset(seen), declared, False, limit)
+        return cls(name, frozenset(seen), None, not declared_factor, limit)
+
+    def __post_init__(self) -> None:
+        if len(self.seen) > self.limit:
+            self._refuse_numbers()
+            raise ValueError(
+                f"Column {self.name!r} has more than {self.limit} distinct values, such as "
+                f"{min(self.seen, key=str)!r}, and each would become a dummy column. If it "
+                "is an identifier, leave it out; otherwise merge its rare values."
+            )
+
+    def __add__(self, other: Self) -> Self:
+        if not (self.seen and other.seen):
+            return self if self.seen else other
+        declared = self.declared if self.declared == other.declared else None
+        is_text = self.is_text and other.is_text
+        return type(self)(self.name, self.seen | other.seen, declared, is_text, self.limit)
+
+    def in_order(self) -> list[Any]:
+        """The levels that occur, the baseline first."""
+        self._refuse_numbers()
+        if self.declared is not None:
+            return [level for level in self.declared if level in self.seen]
+        return sorted(self.seen, key=lambda level: (isinstance(level, str), level))
+
+    def _refuse_numbers(self) -> None:
+        if not self.is_text:
+            return
+        numbers = sorted(str(level) for level in self.seen if _NUMBER.fullmatch(str(level)))
+        if 3 * len(numbers) > 2 * len(self.seen):
+            others = sorted(set(map(str, self.seen)).difference(numbers))
+            odd = next((text for text in numbers if "," in text), numbers[0])
+            raise ValueError(
+                f"Column {self.name!r} is text, but its values look like numbers, such as "
+                f"{odd!r}{f' (and {others[0]!r} does not)' if others else ''}. Convert it to "
+                "numbers or, if these are labels, to the 'category' dtype."
+            )
+
+
+def codes_of(column: pd.Series, levels: pd.Index, name: str) -> Array:
+    """Each value's position in `levels`, in the smallest integers that hold them."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        local, values = column.cat.codes.to_numpy(), column.cat.categories
+    else:
+        local, values = pd.factorize(column)
+    if len(local) and local.min() < 0:
+        raise missing_error(f"Column {name!r}")
+    lookup = levels.get_indexer(values.astype(object))
+    codes = lookup.astype(np.min_scalar_type(-len(levels) - 1))[local]
+    if len(codes) and codes.min() < 0:
+        unseen = column.iloc[[int(codes.argmin())]].tolist()[0]
+        raise ValueError(f"Column {name!r} has the level {unseen!r}, which the fit did not see.")
+    return codes

@@ -1,0 +1,160 @@
+"""X, y and weights of any kind, cut into partitions whose rows correspond."""
+
+import sys
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import array_api_compat
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.utils import check_array
+
+from dqr.arrays import as_float, beside, download, namespace, take_rows
+from dqr.engine.devices import import_cupy
+from dqr.typing import Array
+
+
+class Partition(NamedTuple):
+    """Rows as the user gave them. X is a pandas frame, a sparse matrix or an array."""
+
+    X: Any
+    y: Any = None
+    w: Any = None
+    first_row: int = 0
+    n_dropped: int = 0
+
+
+class Named(NamedTuple):
+    """A response or weights given as a column of the frame."""
+
+    column: Hashable
+
+
+def is_lazy(value: object) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def is_foreign_table(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("polars", "pyarrow")
+
+
+def is_sparse(value: object) -> bool:
+    return scipy.sparse.issparse(value) or type(value).__module__.startswith("cupyx.scipy.sparse")
+
+
+def as_features(X: Any, min_rows: int = 1) -> Any:
+    """In-memory X as a pandas frame, a float64 CSR matrix or a 2-D array, copied only if need be."""
+    if is_foreign_table(X):
+        if not hasattr(X, "to_pandas"):
+            raise TypeError(
+                f"X is a {type(X).__name__}. Collect it first, or, if it is too large for "
+                "memory, read it with dask.dataframe."
+            )
+        X = X.to_pandas()
+    if isinstance(X, pd.DataFrame):
+        return X
+    if is_sparse(X):
+        return X.tocsr().astype(np.float64, copy=False)
+    X = _from_torch(X)
+    if np.ma.isMaskedArray(X):
+        X = X.astype(float).filled(np.nan)
+    plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and X.size
+    if (plain or _on_device(X)) and X.ndim == 2:
+        return X
+    return check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
+
+
+def as_vector(values: Any, name: str) -> Array:
+    """One float64 per row, with NaN for what is missing."""
+    if is_foreign_table(values):
+        values = values.to_pandas()
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    values = _from_torch(values)
+    if isinstance(values, pd.Series):
+        values = column_values(values, name)
+    elif np.ma.isMaskedArray(values):
+        values = values.astype(float).filled(np.nan)
+    elif not _on_device(values):
+        values = np.asarray(values)
+        if values.dtype.kind not in "fiub" and values.ndim:
+            values = column_values(pd.Series(values.ravel()), name).reshape(values.shape)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, but has shape {tuple(values.shape)}.")
+    return as_float(values)
+
+
+def column_values(column: pd.Series, name: str) -> Array:
+    """A column as numbers. Times count seconds, from 1970 in UTC, whatever their resolution."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
+        return column.to_numpy()
+    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(seconds=1)
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is complex.")
+    try:
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, but {error}.") from None
+
+
+def pair(X: Any, y: Any, w: Any, first_row: int = 0) -> Partition:
+    """A partition with y and w as float64 vectors beside X. Either may be `Named` or None."""
+    vectors = []
+    for values, name in ((y, "y"), (w, "sample_weight")):
+        if isinstance(values, Named):
+            values, name = X[values.column], f"Column {values.column!r}"
+        if values is not None:
+            values = as_vector(values, name)
+            check_lengths(X.shape[0], values.shape[0], name)
+            if namespace(values) is not namespace(like := device_reference(X)):
+                values = beside(values if namespace(values) is np else download(values), like)
+        vectors.append(values)
+    return Partition(X, *vectors, first_row)
+
+
+def check_lengths(n_rows: int, n_values: int, name: str) -> None:
+    if n_rows != n_values:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: {n_rows} and {n_values}."
+        )
+
+
+def rows_of(values: Any, rows: Any) -> Any:
+    """Rows by position, of anything that a partition holds."""
+    if values is None:
+        return None
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.iloc[rows]
+    if is_sparse(values):
+        return values[rows]
+    return values[rows, ...] if isinstance(rows, slice) else take_rows(values, rows)
+
+
+def device_reference(X: Any) -> Array:
+    """An array on the device where X's numbers lie."""
+    if isinstance(X, pd.DataFrame):
+        return np.empty(0)
+    return X.data if is_sparse(X) else X
+
+
+def _on_device(values: object) -> bool:
+    return not isinstance(values, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(
+        values
+    )
+
+
+def _from_torch(values: Any) -> Any:
+    """A tensor's memory as a NumPy or CuPy array."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        return values
+    values = values.detach()
+    if values.dtype == torch.bfloat16:  # which neither library has
+        values = values.float()
+    return import_cupy().from_dlpack(values) if values.is_cuda else values.cpu().numpy()

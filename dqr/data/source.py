@@ -1,0 +1,158 @@
+"""Any input, as a data set of blocks and the design that made them."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dqr.data.designs import Design, WholeArray, table_design
+from dqr.data.encoding import encode, usable_rows
+from dqr.data.partitions import Named, Partition, as_features, is_lazy, pair, rows_of
+from dqr.engine.dataset import Dataset, MemoryDataset, split_rows
+
+
+class Inputs(NamedTuple):
+    """The arguments of `fit`. X is lazy or as `as_features` leaves it."""
+
+    X: Any
+    y: Any
+    w: Any
+    example: Any  # in memory, with the columns and types of X
+
+    @classmethod
+    def of(cls, X: Any, y: Any = None, w: Any = None, min_rows: int = 1) -> "Inputs":
+        if is_lazy(X):
+            from dqr.data.lazy import example_of
+
+            example = example_of(X)
+        else:
+            X = example = as_features(X, min_rows)
+        if isinstance(example, pd.DataFrame) and example.columns.has_duplicates:
+            repeated = example.columns[example.columns.duplicated()][0]
+            raise ValueError(f"X has more than one column named {repeated!r}.")
+        y, w = (_named(values, example) for values in (y, w))
+        return cls(X, y, w, example)
+
+    @property
+    def named(self) -> list[Hashable]:
+        return [values.column for values in (self.y, self.w) if isinstance(values, Named)]
+
+    @property
+    def features(self) -> list[Hashable] | None:
+        """The columns of a frame, less those that hold y or the weights."""
+        if not isinstance(self.example, pd.DataFrame):
+            return None
+        return [name for name in self.example.columns if name not in self.named]
+
+    @property
+    def response_name(self) -> str:
+        name = self.y.column if isinstance(self.y, Named) else getattr(self.y, "name", None)
+        is_token = is_lazy(self.y) and not hasattr(self.y, "map_partitions")
+        return "y" if name is None or is_token else str(name)
+
+
+@contextmanager
+def training_data(
+    inputs: Inputs, formula: str | None, intercept: bool, drop: bool, max_columns: int
+) -> Iterator[tuple[Dataset, Design]]:
+    """Learn a design from the data, reading it only if levels or transforms require that."""
+    columns, parsed = inputs.features, None
+    if formula is not None:
+        from dqr.data.formula import Formula, formula_design
+
+        if columns is None:
+            raise ValueError("A formula needs a data frame, whose columns it can name.")
+        parsed = Formula.parse(formula, columns, intercept)
+        columns = list(parsed.columns)
+    else:
+        _check_width(
+            intercept + (inputs.example.shape[1] if columns is None else len(columns)), max_columns
+        )
+
+    with _open(inputs, columns, drop) as data:
+        if parsed is not None:
+            design = formula_design(data, parsed, inputs.example[columns], max_columns)
+        elif columns is not None:
+            design = table_design(data, inputs.example[columns], intercept, max_columns)
+        else:
+            design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
+        _check_width(len(design.names), max_columns)
+        data.amend(partial(encode, design=design, drop=drop))
+        yield data, design
+
+
+@contextmanager
+def held_out_data(inputs: Inputs, design: Design, drop: bool, estimator: str) -> Iterator[Dataset]:
+    """New data, through a design that was learnt before."""
+    columns = conform(inputs, design, estimator)
+    if columns is not None and design.response is not None:
+        columns = list(dict.fromkeys([*columns, *design.response.columns]))
+        _require(inputs, columns)
+    with _open(inputs, columns, drop) as data:
+        data.amend(partial(encode, design=design, drop=drop))
+        yield data
+
+
+def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | None:
+    """Check that X has what the design reads. Returns the columns to select, if it is a frame."""
+    features = inputs.features
+    if features is not None and design.columns is not None:
+        _require(inputs, design.columns)
+        return list(design.columns)
+    if not design.is_numeric:
+        raise ValueError("This model has a formula or factors, so X must be a data frame.")
+    width, expected = (
+        len(features or range(inputs.example.shape[1])),
+        len(design.names) - design.intercept,
+    )
+    if width != expected:
+        raise ValueError(
+            f"X has {width} features, but {estimator} is expecting {expected} features as input."
+        )
+    return features
+
+
+def _open(inputs: Inputs, columns: list[Hashable] | None, drop: bool) -> Dataset:
+    X, y, w, _ = inputs
+    data: Dataset
+    if any(map(is_lazy, (X, y, w))):
+        from dqr.data.lazy import open_lazy
+
+        if columns is not None:  # so that other columns are never read
+            X = X[list(dict.fromkeys([*columns, *inputs.named]))]
+        data = open_lazy(X, y, w)
+    else:
+        whole = pair(X, y, w)
+        cuts = split_rows(X.shape[0], X.shape[1] if columns is None else len(columns))
+        data = MemoryDataset(
+            [Partition(*(rows_of(v, cut) for v in whole[:3]), cut.start) for cut in cuts]
+        )
+    if drop or w is not None or columns is not None:
+        data.amend(partial(usable_rows, columns=columns, drop=drop))
+    return data
+
+
+def _named(values: Any, example: Any) -> Any:
+    if not isinstance(values, str):
+        return values
+    if not isinstance(example, pd.DataFrame) or values not in example.columns:
+        raise ValueError(f"{values!r} is not a column of X.")
+    return Named(values)
+
+
+def _require(inputs: Inputs, columns: Sequence[Hashable]) -> None:
+    if absent := [name for name in columns if name not in inputs.example.columns]:
+        raise ValueError(f"X lacks columns that the model was fitted with: {absent}.")
+
+
+def _check_width(n_columns: int, limit: int) -> None:
+    if not n_columns:
+        raise ValueError("The model has no columns and no intercept, so there is nothing to fit.")
+    if n_columns > limit:
+        raise ValueError(
+            f"The model has {n_columns} columns, and the limit is {limit}. The limit grows with "
+            "the Dask setting 'dqr.memory.client'. To select among this many columns, use a "
+            "penalised estimator, such as scikit-learn's QuantileRegressor with alpha > 0."
+        )

@@ -1,0 +1,100 @@
+"""What a solver may do with data: visit every block and add up what comes back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, Self, TypeVar
+
+from dqr import config
+from dqr.engine.progress import Progress
+from dqr.engine.threads import thread_map
+
+T = TypeVar("T")
+
+
+def add(a: Any, b: Any) -> Any:
+    """Tuples and dicts add entry by entry, None adds nothing, and all else uses `+`."""
+    if a is None or b is None:
+        return b if a is None else a
+    if isinstance(a, tuple):
+        entries = map(add, a, b)
+        return a._make(entries) if hasattr(a, "_make") else tuple(entries)
+    if isinstance(a, dict):
+        return {key: add(a.get(key), b.get(key)) for key in a | b}
+    return a + b
+
+
+def add_all(results: Iterable[T]) -> T:
+    return reduce(add, results)
+
+
+class Dataset(ABC):
+    """Blocks, wherever they lie. Use it as a context manager, which frees them."""
+
+    def __init__(self, n_blocks: int) -> None:
+        self.n_blocks = n_blocks
+        self.n_passes = 0
+        self.progress = Progress()
+
+    @property
+    @abstractmethod
+    def room(self) -> float:
+        """Bytes of blocks that can stay in memory between passes."""
+
+    @property
+    @abstractmethod
+    def resident(self) -> bool:
+        """Whether the next pass will read nothing from the source."""
+
+    @abstractmethod
+    def amend(self, step: Callable[[Any], Any]) -> None:
+        """Make later passes see `step(block)` in place of each block."""
+
+    def reduce(self, function: Callable[[Any], T]) -> T:
+        """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
+        self.n_passes += 1
+        self.progress.start_pass(self.n_passes, self.n_blocks)
+        return self._reduce(function)
+
+    @abstractmethod
+    def _reduce(self, function: Callable[[Any], T]) -> T: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.progress.close()
+
+
+class MemoryDataset(Dataset):
+    """Blocks that this process holds already, visited by its threads."""
+
+    room = float("inf")
+    resident = True
+
+    def __init__(self, blocks: Sequence[Any]) -> None:
+        super().__init__(len(blocks))
+        self._blocks = list(blocks)
+
+    def append(self, block: Any) -> None:
+        self._blocks.append(block)
+        self.n_blocks += 1
+
+    def amend(self, step: Callable[[Any], Any]) -> None:
+        self._blocks = list(thread_map(step, self._blocks))
+
+    def _reduce(self, function: Callable[[Any], T]) -> T:
+        total: Any = None
+        for result in thread_map(function, self._blocks):
+            total = add(total, result)
+            self.progress.advance()
+        return total
+
+
+def split_rows(n_rows: int, n_columns: int) -> list[slice]:
+    """Even blocks for rows in memory: one per thread, unless that makes them tiny or huge."""
+    entries = n_rows * (n_columns + 8)
+    n_blocks = max(min(config.n_threads(), entries // 2**18), 1)
+    n_blocks *= 1 + entries // (n_blocks * 2**25)
+    edges = [n_rows * i // n_blocks for i in range(n_blocks + 1)]
+    return list(map(slice, edges, edges[1:]))

@@ -1,0 +1,4 @@
+def import_cupy():
+    import cupy
+
+    return cupy

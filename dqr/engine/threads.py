@@ -1,0 +1,59 @@
+"""Threads in this process."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from dqr import config
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREAD_NAME = "dqr"
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Results in order. Work that has not started is cancelled if the caller stops early."""
+    nested = threading.current_thread().name.startswith(_THREAD_NAME)
+    if nested or len(items) < 2:
+        return map(function, items)
+    return _pool(config.n_threads(), os.getpid()).map(function, items)
+
+
+@cache
+def _pool(n_threads: int, pid: int) -> ThreadPoolExecutor:
+    """Keyed on the process too, since a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(n_threads, thread_name_prefix=_THREAD_NAME)
+
+
+class _SingleThreadedBlas:
+    """Counts its users, so that overlapping fits restore the limit that the first one found."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._blas: ThreadpoolController | None = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._blas = self._blas or ThreadpoolController().select(user_api="blas")
+                self._limit = self._blas.limit(limits=1)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+
+
+single_threaded_blas = _SingleThreadedBlas()

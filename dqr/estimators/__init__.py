@@ -1,0 +1,1 @@
+"""The public estimators: check options, call a solver, store the results."""

@@ -1,0 +1,256 @@
+"""Linear quantile regression."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dqr.arrays import beside, namespace
+from dqr.blocks.matrix import Matrix
+from dqr.data.designs import Design
+from dqr.data.outputs import RowFunction, map_rows
+from dqr.data.source import Inputs, held_out_data, training_data
+from dqr.engine.threads import single_threaded_blas
+from dqr.estimators import options
+from dqr.estimators.summary import Summary, quantile_label
+from dqr.exceptions import RedundantColumnsWarning
+from dqr.passes.score import total_loss
+from dqr.solvers import exact, irls, plan
+from dqr.solvers.batch import Solution
+from dqr.solvers.overview import Columns, Overview
+from dqr.typing import Array, Floats
+
+_SOLVERS = {"auto": exact, "irls": irls}
+
+
+class QuantileRegression(RegressorMixin, BaseEstimator):
+    """Linear quantile regression, solved to a certified optimum at any size.
+
+    Parameters
+    ----------
+    quantile : float or list of float
+        Strictly between 0 and 1. A list adds a leading axis to the results, in the order given.
+    solver : {"auto", "irls"}
+        "auto" ends on an exact vertex in a few passes. "irls" is classical reweighting, which
+        takes up to hundreds of passes to come within `tol`.
+    formula : str, optional
+        A formulaic formula, such as ``"y ~ x + C(month)"``. `fit` then takes a frame alone.
+    fit_intercept : bool
+        A formula can also drop the intercept with ``- 1``.
+    missing : {"raise", "drop"}
+        "drop" leaves incomplete rows out of a fit, and predicts NaN for them.
+    tol : float, optional
+        The relative gap that counts as converged: 1e-10, or 1e-7 for "irls".
+    max_iter : int, optional
+        The most passes after the survey: 50, or 2000 for "irls".
+    random_state : int, Generator, RandomState or None
+        Seeds the sampling. It can change the answer only where the optimum is not unique.
+
+    Attributes
+    ----------
+    coef_, intercept_ : the slopes, and the intercept (0 if there is none).
+    params_, term_names_ : the intercept, if any, followed by the slopes; and their names.
+    objective_ : the weighted mean check loss.
+    gap_ : how far `objective_` can be above the optimum, as a share of it.
+    converged_ : whether every quantile's gap is within `tol`.
+    n_iter_, n_passes_ : the solver's iterations, and all sweeps over the data.
+    n_samples_, n_dropped_ : rows used, and rows left out for a missing value.
+    """
+
+    def __init__(
+        self,
+        quantile: float | Sequence[float] = 0.5,
+        *,
+        solver: str = "auto",
+        formula: str | None = None,
+        fit_intercept: bool = True,
+        missing: str = "raise",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.quantile = quantile
+        self.solver = solver
+        self.formula = formula
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays, sparse matrices or frames, in memory or in Dask.
+
+        With a frame, `y` and `sample_weight` may be column names. Rows pair by position.
+        """
+        taus = options.check_quantiles(self.quantile)
+        options.check_choice("solver", self.solver, _SOLVERS)
+        options.check_choice("missing", self.missing, ("raise", "drop"))
+        options.check_flag("fit_intercept", self.fit_intercept)
+        solver = _SOLVERS[self.solver]
+        tol = options.check_tol(self.tol, solver.TOL)
+        max_iter = options.check_max_iter(self.max_iter, solver.MAX_ITER)
+        seed = options.check_seed(self.random_state)
+        inputs = self._inputs(X, y, sample_weight, self.formula is not None)
+
+        with (
+            single_threaded_blas(),
+            training_data(
+                inputs,
+                self.formula,
+                bool(self.fit_intercept),
+                self.missing == "drop",
+                plan.max_columns(),
+            ) as (data, design),
+        ):
+            response = design.response.name if design.response else inputs.response_name
+            columns = Columns(design.names, response, design.intercept)
+            overview, solutions = solver.solve(data, columns, taus.tolist(), tol, max_iter, seed)
+
+        self._store(design, response, taus, overview, solutions)
+        self.n_passes_ = data.n_passes
+        _warn_of_redundancy(overview, design)
+        if not self.converged_:
+            remedy = f"Raise max_iter from {max_iter}" if self.n_iter_ >= max_iter else "Raise tol"
+            if solver is irls:
+                remedy += ", or use solver='auto'"
+            warnings.warn(
+                f"The fit is not certified: its loss may be up to {np.max(self.gap_):.1e} of itself "
+                f"above the optimum. {remedy}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def predict(self, X: Any, rearrange: bool = True) -> Any:
+        """The fitted quantiles, in the kind of container that X is, and lazy if X is.
+
+        With `rearrange`, each row's values are sorted, so that quantiles never cross.
+        """
+        check_is_fitted(self)
+        ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
+        function = RowFunction(
+            partial(_predict_tile, params=np.atleast_2d(self.params_), ranks=ranks),
+            [quantile_label(tau) for tau in self._taus],
+            self.params_.ndim == 1,
+            self._design,
+            self.missing == "drop",
+        )
+        return map_rows(function, X, type(self).__name__)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The negative mean check loss of the unsorted predictions, averaged over the quantiles."""
+        check_is_fitted(self)
+        inputs = self._inputs(X, y, sample_weight, self._design.response is not None)
+        names = [*self.term_names_, self._response]
+        loss = partial(total_loss, params=np.atleast_2d(self.params_), taus=self._taus, names=names)
+        with (
+            single_threaded_blas(),
+            held_out_data(
+                inputs, self._design, self.missing == "drop", type(self).__name__
+            ) as data,
+        ):
+            losses, weight = data.reduce(loss)
+        if not weight:
+            raise ValueError("There are no rows to score.")
+        return -float(np.mean(losses) / weight)
+
+    def summary(self) -> Summary:
+        """The coefficients, with the facts of the fit."""
+        check_is_fitted(self)
+        table = pd.DataFrame(
+            {
+                "quantile": np.repeat(self._taus, len(self.term_names_)),
+                "term": self.term_names_ * len(self._taus),
+                "estimate": self.params_.ravel(),
+            }
+        )
+        dropped = f" ({self.n_dropped_:,} dropped for missing values)" if self.n_dropped_ else ""
+        status = "certified" if self.converged_ else "NOT converged"
+        facts = {
+            "Rows": f"{self.n_samples_:,}{dropped}",
+            "Mean loss": ", ".join(f"{loss:.10g}" for loss in np.atleast_1d(self.objective_)),
+            "Optimum": f"{status}, gap {np.max(self.gap_):.0e}, passes {self.n_passes_}",
+        }
+        return Summary(f"Quantile regression of {self._response}", facts, table)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "drop"
+        tags.regressor_tags.poor_score = True
+        return tags
+
+    def _inputs(self, X: Any, y: Any, sample_weight: Any, has_formula: bool) -> Inputs:
+        if has_formula and y is not None:
+            raise ValueError("The formula names the response, so leave y out.")
+        if not has_formula and y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. Pass "
+                "its values or its column's name, or give the estimator a formula."
+            )
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        return Inputs.of(X, y, sample_weight)
+
+    def _store(
+        self,
+        design: Design,
+        response: str,
+        taus: Floats,
+        overview: Overview,
+        solutions: list[Solution],
+    ) -> None:
+        def by_quantile(values: Any) -> Any:
+            return np.array(values) if np.ndim(self.quantile) else np.array(values)[0]
+
+        moments = overview.moments
+        self._design, self._response, self._taus = design, response, taus
+        self.params_ = by_quantile([solution.params for solution in solutions])
+        self.coef_ = self.params_[..., design.intercept :]
+        self.intercept_ = by_quantile([s.params[0] if design.intercept else 0.0 for s in solutions])
+        self.term_names_ = design.names
+        self.objective_ = by_quantile([max(s.loss, 0.0) / moments.weight for s in solutions])
+        self.gap_ = by_quantile([_relative_gap(solution, overview) for solution in solutions])
+        self.converged_ = all(solution.converged for solution in solutions)
+        self.n_iter_ = max(solution.n_iter for solution in solutions)
+        self.n_samples_, self.n_dropped_ = moments.n_rows, overview.n_dropped
+
+        self.n_features_in_ = (
+            self.coef_.shape[-1] if design.columns is None else len(design.columns)
+        )
+        self.__dict__.pop("feature_names_in_", None)
+        if design.columns and all(isinstance(name, str) for name in design.columns):
+            self.feature_names_in_ = np.array(design.columns, dtype=object)
+
+
+def _relative_gap(solution: Solution, overview: Overview) -> float:
+    """The part of the gap that float64 can resolve, over the loss."""
+    gap = solution.gap - overview.moments.weight * overview.rounding(solution.params)
+    return min(gap / solution.loss, 1.0) if gap > 0 and solution.loss > 0 else 0.0
+
+
+def _warn_of_redundancy(overview: Overview, design: Design) -> None:
+    if names := [design.names[j] for j in overview.basis.redundant]:
+        warnings.warn(
+            f"These columns are linear combinations of earlier ones, so their coefficients are "
+            f"set to 0: {', '.join(names)}. Predictions are unaffected.",
+            RedundantColumnsWarning,
+            stacklevel=3,
+        )
+
+
+def _predict_tile(X: Matrix, like: Array, params: Floats, ranks: Array | None) -> Array:
+    values = X.predict(beside(params, like))
+    if ranks is None:
+        return values
+    xp = namespace(like)
+    return xp.take(xp.sort(values, axis=0), beside(ranks, like), axis=0)

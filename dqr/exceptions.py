@@ -1,0 +1,5 @@
+"""Warnings that dqr gives, so that they can be filtered. Bad input raises `ValueError`."""
+
+
+class RedundantColumnsWarning(UserWarning):
+    """Some columns are linear combinations of earlier ones, and were given coefficient 0."""

@@ -1,0 +1,1 @@
+"""What runs on a block. Each function is written once, for any array library."""

@@ -1,0 +1,81 @@
+"""Rows that a pass brings back to the client, and the limit on how many."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import namespace, take_rows
+from dqr.blocks.block import Block
+from dqr.typing import Array, Floats
+
+
+class Rows(NamedTuple):
+    """Rows written out in full. Each pass says what its `key` and `note` hold."""
+
+    X: Floats
+    y: Floats
+    w: Floats
+    key: Floats
+    note: Floats
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Array) -> Self:
+        return self._make(column[rows] for column in self)
+
+    @classmethod
+    def join(cls, pieces: list[Self]) -> Self:
+        if len(pieces) == 1:
+            return pieces[0]
+        return cls._make(map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def gather(block: Block, rows: Array) -> tuple[Array, Array, Array]:
+    """X, y and w of the chosen rows, still on the block's device."""
+    y = take_rows(block.y, rows)
+    w = namespace(y).ones_like(y) if block.w is None else take_rows(block.w, rows)
+    return block.X.take(rows).dense(y), y, w
+
+
+def cut_off(keys: Array, limit: float, capacity: int) -> float:
+    """The largest bound up to `limit` that no more than `capacity` keys fall under."""
+    if keys.shape[0] <= capacity:
+        return limit
+    return min(limit, float(namespace(keys).sort(keys)[capacity]))
+
+
+@dataclass(frozen=True)
+class Held:
+    """All rows whose key is under `limit`.
+
+    Adding two lowers the limit as far as needed to stay within `capacity`. That one rule bounds
+    the client's memory, however badly the limit was guessed.
+    """
+
+    pieces: list[Rows]
+    limit: float
+    capacity: int
+
+    @property
+    def n_rows(self) -> int:
+        return sum(piece.n_rows for piece in self.pieces)
+
+    def __add__(self, other: Self) -> Self:
+        pieces, limit = self.pieces + other.pieces, min(self.limit, other.limit)
+        if self.n_rows + other.n_rows > self.capacity:
+            limit = cut_off(np.concatenate([piece.key for piece in pieces]), limit, self.capacity)
+        if limit < max(self.limit, other.limit):
+            pieces = [piece.take(piece.key < limit) for piece in pieces]
+        return type(self)(pieces, limit, self.capacity)
+
+    def __sizeof__(self) -> int:
+        return sum(column.nbytes for piece in self.pieces for column in piece)
+
+    def drain(self) -> Rows:
+        """The rows in one piece. This object lets go of them, so that they are held once."""
+        rows = Rows.join(self.pieces)
+        self.pieces.clear()
+        return rows

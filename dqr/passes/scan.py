@@ -1,0 +1,129 @@
+"""Passes around a fit: sum the rows by side, and find those that are near it.
+
+Every request in a batch shares one sweep of the block. `Newton` reduces the near rows to X'WX
+where they lie, and `Band` brings them to the client.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dqr.arrays import as_float, beside, namespace, product, take_rows, to_host, where_true
+from dqr.blocks.block import Block
+from dqr.passes.rows import Held, Rows, cut_off, gather
+from dqr.typing import Array, Floats
+
+
+class Sides(NamedTuple):
+    """Weighted sums over the rows below a fit, and over those above it."""
+
+    x_below: Floats  # the sum above follows from the survey's total
+    residual_below: float
+    residual_above: float
+
+    def loss(self, tau: float) -> float:
+        return (tau - 1) * self.residual_below + tau * self.residual_above
+
+
+class Curvature(NamedTuple):
+    sides: Sides
+    hessian: Floats  # in the coordinates of the request's basis
+    n_near: int
+
+
+class BandRows(NamedTuple):
+    sides: Sides
+    held: Held  # keys are distances from the fit; notes are residuals, whose sign is the side
+
+
+class Newton(NamedTuple):
+    """One step of IRLS with the weights of a narrowly smoothed loss: zero outside `width`."""
+
+    centre: Floats
+    width: float
+    basis: Floats
+
+    @staticmethod
+    def answer(block: Block, requests: Sequence["Newton"]) -> tuple[Curvature, ...]:
+        xp = namespace(block.y)
+        sums, near = _scan(block, requests)
+        basis = beside(requests[0].basis, block.y)
+        hessians = []
+        for request, (rows, _) in zip(requests, near, strict=True):
+            X, _, w = gather(block, rows)
+            Z = product(X, basis)
+            Z *= xp.sqrt(w / (take_rows(block.reach, rows) * (2 * request.width)))[:, None]
+            hessians.append(product(Z.T, Z))
+        *sums, stacked = to_host(*sums, xp.stack(hessians))
+        counts = (rows.shape[0] for rows, _ in near)
+        return tuple(map(Curvature, map(Sides, *sums), stacked, counts))
+
+
+class Band(NamedTuple):
+    centre: Floats
+    width: float
+    capacity: int
+
+    @staticmethod
+    def answer(block: Block, requests: Sequence["Band"]) -> tuple[BandRows, ...]:
+        sums, near = _scan(block, requests)
+        limits, columns = [], []
+        for request, (rows, residuals) in zip(requests, near, strict=True):
+            keys = abs(residuals) / take_rows(block.reach, rows)
+            limits.append(cut_off(keys, request.width, request.capacity))
+            if limits[-1] < request.width:
+                keep = keys < limits[-1]
+                rows, keys, residuals = rows[keep], keys[keep], residuals[keep]
+            columns += [*gather(block, rows), keys, residuals]
+        x_below, below, above, *columns = to_host(*sums, *columns)
+        held = [
+            Held([Rows(*columns[5 * k : 5 * k + 5])], limits[k], request.capacity)
+            for k, request in enumerate(requests)
+        ]
+        return tuple(map(BandRows, map(Sides, x_below, below, above), held))
+
+
+def _scan(
+    block: Block, requests: Sequence[Newton] | Sequence[Band]
+) -> tuple[list[Array], list[tuple[Array, Array]]]:
+    """The fields of `Sides`, stacked, and each request's near rows with their residuals."""
+    xp, n_problems = namespace(block.y), len(requests)
+    centres = beside(np.array([request.centre for request in requests]), block.y)
+    widths = beside([[request.width] for request in requests], block.y)
+    x_below = xp.zeros_like(centres)
+    signed, absolute = xp.zeros_like(widths[:, 0]), xp.zeros_like(widths[:, 0])
+    places, values = [], []
+    for rows, tile in block.tiles(n_problems):
+        residuals = tile.residuals(centres)
+        x_below += tile.X.project(tile.weigh(as_float(residuals < 0)))
+        signed += tile.total(residuals)
+        distances = xp.abs(residuals)
+        absolute += tile.total(distances)
+        distances /= tile.reach
+        near = where_true(distances < widths)
+        values.append(xp.take(xp.reshape(residuals, (-1,)), near))
+        if n_problems > 1:
+            near += (near // tile.n_rows) * (block.n_rows - tile.n_rows)
+        places.append(near + rows.start)
+
+    sums = [x_below, (signed - absolute) / 2, (signed + absolute) / 2]
+    return sums, _by_problem(xp.concat(places), xp.concat(values), n_problems, block.n_rows)
+
+
+def _by_problem(
+    places: Array, values: Array, n_problems: int, n_rows: int
+) -> list[tuple[Array, Array]]:
+    """Split flat places in a (problems, rows) table into each problem's rows and values."""
+    if n_problems == 1:
+        return [(places, values)]
+    xp = namespace(places)
+    order = xp.argsort(places, stable=True)
+    places, values = xp.take(places, order), xp.take(values, order)
+    starts = beside(np.arange(n_problems + 1) * n_rows, places)
+    (edges,) = to_host(as_float(xp.searchsorted(places, starts)))
+    return [
+        (places[start:stop] - k * n_rows, values[start:stop])
+        for k, (start, stop) in enumerate(pairwise(map(int, edges)))
+    ]

@@ -1,0 +1,27 @@
+"""The loss of given fits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dqr.arrays import beside, namespace, to_host
+from dqr.blocks.block import Block
+from dqr.blocks.checks import raise_for_values
+from dqr.losses import check_loss
+from dqr.typing import Floats
+
+
+@np.errstate(all="ignore")
+def total_loss(
+    block: Block, params: Floats, taus: Floats, names: Sequence[str]
+) -> Sequence[Floats]:
+    """Each fit's summed check loss, and the sum of the weights."""
+    xp = namespace(block.y)
+    params, taus = beside(params, block.y), beside(taus[:, None], block.y)
+    losses = xp.zeros_like(taus[:, 0])
+    for _, tile in block.tiles(params.shape[0]):
+        losses += tile.total(check_loss(tile.residuals(params), taus))
+    losses, weight = to_host(losses, xp.sum(block.weights()))
+    if not np.isfinite(losses).all():
+        raise_for_values(block, names)
+    return losses, weight

@@ -1,0 +1,109 @@
+"""The quick way to the optimum: Newton passes, then an exact solve on a band of near rows."""
+
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+
+from dqr.passes.scan import Band, BandRows, Curvature, Newton
+from dqr.solvers import plan
+from dqr.solvers.batch import Request, Solution
+from dqr.solvers.problem import Problem, Reduced, ReducedSolver
+from dqr.solvers.start import Guess
+
+_MAX_NEWTON_PASSES = 8
+_MAX_BANDS = 4
+
+
+def newton_passes(
+    problem: Problem, guess: Guess, solution: Solution
+) -> Generator[Request, Any, Guess]:
+    """Block-wise IRLS, until a band around the fit is affordable or progress stalls."""
+    moments, basis = problem.overview.moments, problem.overview.basis
+    n, p = moments.n_rows, basis.rank
+    design_effect = n * moments.weight_squares / moments.weight**2
+    params, drift, density, scale = guess
+    for _ in range(_MAX_NEWTON_PASSES):
+        if plan.band_rows(drift, p) <= _affordable(problem):
+            break
+        width = plan.newton_rows(n, p, problem.tail, drift) / density
+        near: Curvature = yield Newton(params, width, basis.matrix)
+        if not solution.offer(params, near.sides.loss(problem.tau)):
+            params, drift = (params + solution.params) / 2, 2 * drift
+            continue
+        if near.n_near < 2 * p:
+            density /= 4
+            continue
+        density = near.n_near / width
+        # A little of the average curvature tames directions that few near rows see.
+        damping = np.trace(near.hessian) / near.n_near
+        gradient = problem.gradient(near.sides) @ basis.matrix
+        step = np.linalg.solve(near.hessian + damping * np.eye(p), gradient)
+        params = params + basis.matrix @ step
+        crossed = density * float(np.linalg.norm(step)) / 2
+        before, drift = drift, plan.drift_after_newton(crossed, near.n_near, p, design_effect)
+        if 0.8 * before < drift < 1.25 * before:
+            break
+    return Guess(params, drift, density, scale)
+
+
+def band_passes(
+    problem: Problem, guess: Guess, solution: Solution, solve: ReducedSolver
+) -> Generator[Request, Any, None]:
+    """Solve bands until one certifies its answer, or until bands look hopeless."""
+    overview, p = problem.overview, problem.overview.basis.rank
+    params, drift, density, scale = guess
+    at_vertex = False
+    for _ in range(_MAX_BANDS):
+        if plan.band_rows(drift, p) > min(problem.capacity, 8 * _affordable(problem)):
+            return
+        width = _band_size(problem, drift) / density
+        band: BandRows = yield Band(params, width, problem.capacity)
+        loss = band.sides.loss(problem.tau)
+        if not solution.offer(params, loss):
+            params, drift, at_vertex = solution.params, 4 * drift, False
+            continue
+        width, rows = band.held.limit, band.held.drain()
+        if not width:
+            return
+        reduced = Reduced.of(problem, band.sides, rows, rows.note, rows.note < 0)
+        step, gap = solve(problem, reduced, params)
+        gain = float(problem.gradient(band.sides) @ step) - reduced.excess(step)
+        allowance = problem.allowance(params, loss, scale)
+        solution.gap = min(solution.gap, max(gain, 0.0) + gap)
+
+        largest_move = overview.moments.largest_move(step, overview.intercept)
+        if gap <= allowance and largest_move < width:  # so no summed row changed sides
+            solution.params, solution.loss, solution.gap = params + step, loss - gain, gap
+            solution.converged = True
+            return
+        if at_vertex and solution.gap <= allowance:
+            solution.converged = True
+            return
+
+        # Most likely no row changed sides even so, and a thin band will show it.
+        density = max(rows.n_rows / width, density / 4)
+        moves = np.abs(rows.X @ step) / overview.reach(rows.X)
+        overshoot = float(np.sqrt(np.mean(moves**2))) / width if len(moves) else 1.0
+        drift = p + rows.n_rows * min(overshoot, 1.0) ** 3
+        params, at_vertex = params + step, True
+        del rows, reduced
+
+
+def _affordable(problem: Problem) -> float:
+    overview = problem.overview
+    in_memory = plan.affordable_band(overview.moments.n_rows, overview.basis.rank)
+    return min(in_memory if overview.passes_are_cheap else np.inf, 0.9 * problem.capacity)
+
+
+def _band_size(problem: Problem, drift: float) -> float:
+    """Wide enough for the step bound if that is affordable, since it spares a pass."""
+    overview = problem.overview
+    matrix, p = overview.basis.matrix, overview.basis.rank
+    mean, variance = overview.moments.spread(overview.intercept)
+    # The bound for a typical step of unit length, and room for a step that is not typical.
+    bound = np.sqrt(((mean @ matrix) ** 2).sum() + variance @ (matrix**2).sum(axis=1))
+    certifying = plan.band_rows(drift, p, max(bound * (1.1 + 2 / np.sqrt(p)), 4.5))
+    if certifying <= 1.3 * _affordable(problem):
+        return float(min(certifying, 0.9 * problem.capacity))
+    return plan.band_rows(drift, p)

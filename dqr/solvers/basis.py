@@ -1,0 +1,80 @@
+"""Coordinates in which a sample's columns are orthonormal, and the columns that have none."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from dqr.typing import Floats, Indices
+
+EPS = float(np.finfo(float).eps)
+_DEPENDENT = 1e-10  # of a column's spread
+
+
+class Basis(NamedTuple):
+    """`X @ matrix` has unit mean squares, so the norm of a step is the typical move of the fit."""
+
+    matrix: Floats  # (columns, rank), with zero rows for the redundant columns
+    redundant: Indices  # columns that earlier ones explain
+    null_space: Floats  # a row for each, scaled as `rank_witnesses` wants
+
+    @property
+    def rank(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def rows(self, X: Floats, w: Floats | None = None) -> Floats:
+        """Rows in these coordinates, weighted and transposed for the small solver."""
+        Z = np.dot(self.matrix.T, X.T)
+        if w is not None:
+            Z *= w
+        return Z
+
+
+def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
+    p, total = X.shape[1], w.sum()
+    mean = np.dot(w, X) / total * intercept
+    mean[0] = 0.0
+    centred = X - mean
+    centred *= np.sqrt(w)[:, None]
+
+    gram = np.dot(centred.T, centred)
+    R, failed = lapack.dpotrf(gram)
+    kept, null_space = np.arange(p), np.empty((0, p))
+    # A Gram matrix squares the condition number, so it settles only the clear cases.
+    if failed or (np.diag(R) ** 2 < 1e-7 * np.diag(gram)).any():
+        size = np.sqrt(np.diag(gram) + total * mean**2)
+        R, kept, null_space = _eliminate(np.linalg.qr(centred, mode="r"), size)
+
+    matrix = np.zeros((p, len(kept)))
+    if len(kept):
+        matrix[kept] = lapack.dtrtri(R)[0] * np.sqrt(total)
+    matrix[0] -= mean @ matrix
+    null_space[:, 0] -= null_space @ mean
+    return Basis(matrix, np.flatnonzero(~matrix.any(axis=1)), null_space)
+
+
+def _eliminate(columns: Floats, size: Floats) -> tuple[Floats, Indices, Floats]:
+    """Gram-Schmidt in the given order, passing over columns that add only rounding.
+
+    `size` holds the columns' norms before centring, which is what their rounding scales with.
+    """
+    p = columns.shape[1]
+    Q, R = np.zeros((p, len(columns))), np.zeros((p, p))
+    kept: list[int] = []
+    null_space = []
+    for j, column in enumerate(columns.T):
+        k = len(kept)
+        along = Q[:k] @ column
+        along += Q[:k] @ (column - along @ Q[:k])
+        rest = column - along @ Q[:k]
+        combination = np.zeros(p)
+        combination[kept] = -solve_triangular(R[:k, :k], along) if k else []
+        combination[j] = 1.0
+        rounding = _DEPENDENT * np.linalg.norm(column) + 4 * EPS * np.abs(combination) @ size
+        if (length := np.linalg.norm(rest)) > rounding:
+            Q[k], R[:k, k], R[k, k] = rest / length, along, length
+            kept.append(j)
+        else:
+            null_space.append(combination / max(2 * rounding, 1e-140))
+    k = len(kept)
+    return R[:k, :k], np.array(kept, dtype=np.intp), np.reshape(null_space, (-1, p))

@@ -1,0 +1,148 @@
+"""The survey: what every solver learns about the data before it starts."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.blocks.block import Block
+from dqr.blocks.draws import derive_seed
+from dqr.blocks.forms import Dense
+from dqr.blocks.matrix import Matrix
+from dqr.engine.dataset import Dataset, MemoryDataset
+from dqr.passes.moments import Moments, row_reach, with_reach
+from dqr.passes.rows import Rows
+from dqr.passes.survey import draw, rank_witnesses, survey_block
+from dqr.solvers import plan
+from dqr.solvers.basis import EPS, Basis, find_basis
+from dqr.typing import Floats
+
+
+class Columns(NamedTuple):
+    names: Sequence[str]  # with the intercept's, if there is one
+    response: str
+    intercept: bool
+
+
+class Sample(NamedTuple):
+    """Rows drawn with known chances."""
+
+    X: Floats
+    y: Floats
+    w: Floats
+    chance: Floats  # not capped at 1
+    key: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, limit: float) -> Self:
+        return cls(rows.X, rows.y, rows.w, rows.note * limit, rows.key / limit)
+
+    @property
+    def counts(self) -> Floats:
+        """How many rows of the data each stands for."""
+        return 1 / np.minimum(self.chance, 1.0)
+
+    def thin(self, size: float) -> Self:
+        if 1.2 * size >= len(self.y):
+            return self
+        limit = max(np.partition(self.key, int(size))[int(size)], 1e-300)
+        X, y, w, chance, key = (column[self.key < limit] for column in self)
+        return type(self)(X, y, w, chance * limit, key / limit)
+
+    def joined(self, X: Floats, y: Floats, w: Floats) -> Self:
+        """With more rows, which stand for themselves alone."""
+        more = (X, y, w, np.full(len(y), np.inf), np.zeros(len(y)))
+        return self._make(map(np.concatenate, zip(self, more, strict=True)))
+
+
+class Overview(NamedTuple):
+    moments: Moments
+    x_total: Floats
+    intercept: bool
+    basis: Basis
+    start: Floats  # least squares on the sample
+    n_dropped: int
+    passes_are_cheap: bool
+    base_rounding: float = 0.0  # in y itself, when y holds residuals
+
+    def reach(self, X: Floats) -> Floats:
+        matrix = Matrix((Dense(X[:, self.intercept :]),), len(X), self.intercept)
+        return row_reach(matrix, self.moments, X)
+
+    def rounding(self, params: Floats) -> float:
+        """The error that float64 leaves in a residual near the fit."""
+        sizes = np.sqrt(self.moments.squares / self.moments.weight)
+        return self.base_rounding + 4 * EPS * float(sizes @ np.abs(params))
+
+
+def survey(
+    data: Dataset, columns: Columns, tail: float, seed: int, basis: Basis | None = None
+) -> tuple[Overview, Sample]:
+    """Check the data, draw a sample, and leave every block with the reach of its rows."""
+    p, seed = len(columns.names), derive_seed(seed, "survey")
+    capacity = plan.capacity(p)
+    early_size = partial(
+        _share_of_sample, n_blocks=data.n_blocks, room=data.room, tail=tail, most=0.9 * capacity
+    )
+    moments, n_dropped, held = data.reduce(
+        partial(
+            survey_block,
+            names=[*columns.names, columns.response],
+            sample_size=None if isinstance(data, MemoryDataset) else early_size,
+            capacity=capacity,
+            seed=seed,
+        )
+    )
+    if not moments.n_rows:
+        dropped = f" ({n_dropped} had missing values)" if n_dropped else ""
+        raise ValueError(
+            f"There are no rows to fit{dropped}. At least 1 sample with a non-zero weight is needed."
+        )
+
+    size = min(plan.sample_rows(moments.n_rows, p, tail, data.resident), 0.9 * capacity)
+    complete = size >= moments.n_rows
+    if not complete:
+        data.amend(partial(with_reach, moments=moments))
+    # Very uneven blocks mislead the early draw about the size of the whole.
+    if held is None or held.n_rows < (size if complete else size / 4):
+        held = data.reduce(partial(draw, moments=moments, size=size, capacity=capacity, seed=seed))
+    sample = Sample.of(held.drain(), held.limit)
+
+    part = sample if complete else sample.thin(30_000 + 20 * p)
+    if basis is None:
+        basis, witnesses = _full_rank_basis(data, part, moments, columns.intercept)
+        for rows in witnesses:
+            sample, part = sample.joined(*rows[:3]), part.joined(*rows[:3])
+    weights = part.w * part.counts
+    start = basis.matrix @ (np.dot(weights * part.y, part.X) @ basis.matrix) / weights.sum()
+    overview = Overview(
+        moments, moments.sums, columns.intercept, basis, start, n_dropped, data.resident
+    )
+    return overview, sample
+
+
+def _full_rank_basis(
+    data: Dataset, sample: Sample, moments: Moments, intercept: bool
+) -> tuple[Basis, list[Rows]]:
+    """A dependence in the sample may be broken by a few rows elsewhere, so look for such rows."""
+    p, complete = sample.X.shape[1], len(sample.y) == moments.n_rows
+    witnesses: list[Rows] = []
+    basis = find_basis(sample.X, sample.w * sample.counts, intercept)
+    while not complete and moments.squares[basis.redundant].any():
+        held = data.reduce(partial(rank_witnesses, null_space=basis.null_space, capacity=4 * p))
+        if not held.n_rows:
+            break
+        witnesses.append(held.drain())
+        sample = sample.joined(*witnesses[-1][:3])
+        rank, basis = basis.rank, find_basis(sample.X, sample.w * sample.counts, intercept)
+        if basis.rank <= rank:
+            break
+    return basis, witnesses
+
+
+def _share_of_sample(block: Block, n_blocks: int, room: float, tail: float, most: float) -> float:
+    """A block's part of the sample, supposing that all blocks are like it."""
+    n, p = block.n_rows * n_blocks, block.X.n_columns
+    n_bytes = 8 * n * (2 + sum(form.cost for form in block.X.forms))
+    return min(plan.sample_rows(n, p, tail, n_bytes < room), most) / n_blocks

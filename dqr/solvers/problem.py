@@ -1,0 +1,86 @@
+"""One quantile regression in a batch, and its reduction to the rows that the client holds."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.losses import check_excess
+from dqr.passes.rows import Rows
+from dqr.passes.scan import Sides
+from dqr.solvers import small
+from dqr.solvers.overview import Overview
+from dqr.typing import Floats, Mask
+
+# Residuals within this many roundings of zero count as tied with the fit.
+TIE_MARGIN = 100
+
+
+class Problem(NamedTuple):
+    tau: float
+    tail: float  # the share of rows on the thinner side of the fit
+    overview: Overview
+    capacity: int  # rows that this problem may hold
+    tol: float
+    seed: int
+
+    def gradient(self, sides: Sides) -> Floats:
+        """The direction in which the loss falls."""
+        return self.tau * self.overview.x_total - sides.x_below
+
+    def allowance(self, params: Floats, loss: float, scale: float) -> float:
+        """The gap that counts as none. Outliers inflate the loss, so `scale` caps it."""
+        weight = self.overview.moments.weight
+        return self.tol * min(loss, 10 * weight * scale) + weight * self.overview.rounding(params)
+
+
+class Reduced(NamedTuple):
+    """Held rows, and two pseudo-rows that sum all others by side, as a problem in the step.
+
+    The check loss of a sum is at most the sum of the losses, so this problem's least loss is a
+    lower bound for the whole data. It is the optimum if no summed row changes sides.
+    """
+
+    X: Floats
+    residuals: Floats
+    w: Floats
+    below: Mask
+    far_X: Floats
+    far_residuals: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, sides: Sides, rows: Rows, residuals: Floats, below: Mask) -> Self:
+        """`below` must be the sides that the pass itself gave the rows."""
+        by_side = np.array([below, ~below]) * rows.w
+        far_X = np.array([sides.x_below, problem.overview.x_total - sides.x_below])
+        far_residuals = np.array([sides.residual_below, sides.residual_above])
+        return cls(
+            rows.X,
+            residuals,
+            rows.w,
+            below,
+            far_X - np.dot(by_side, rows.X),
+            far_residuals - by_side @ residuals,
+        )
+
+    def excess(self, step: Floats) -> float:
+        """The loss after `step`, less its linear prediction from the rows' present sides."""
+        far = check_excess(self.far_residuals - self.far_X @ step, np.array([True, False]))
+        return float(check_excess(self.residuals - self.X @ step, self.below) @ self.w + far.sum())
+
+
+# Returns the best step, and how far its summed loss can be above the least.
+ReducedSolver = Callable[[Problem, Reduced, Floats], tuple[Floats, float]]
+
+
+def solve_directly(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[Floats, float]:
+    basis = problem.overview.basis
+    if not basis.rank:
+        return np.zeros_like(centre), 0.0
+    Z, residuals = basis.rows(reduced.X, reduced.w), reduced.residuals * reduced.w
+    if len(reduced.far_X):
+        Z = np.concatenate([Z, basis.rows(reduced.far_X)], axis=1)
+        residuals = np.concatenate([residuals, reduced.far_residuals])
+    noise = TIE_MARGIN * problem.overview.rounding(centre) * small.typical_size(reduced.w, 0.0)
+    step, gap, _ = small.minimise(Z, residuals, problem.tau, noise)
+    return basis.matrix @ step, gap

@@ -1,0 +1,13 @@
+"""Type names shared by every layer."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+# An array of any library that follows the array API standard, on any device.
+Array: TypeAlias = Any
