@@ -18,7 +18,7 @@ class Block(NamedTuple):
     w: Array | None = None  # positive; None means all ones
     first_row: int = 0  # rows are numbered from here when random draws are keyed on them
     n_dropped: int = 0  # rows left out for a missing value
-    reach: Array | None = None  # see `dqr.passes.moments`
+    reach: Array | None = None  # see `dqr.passes.reach`
 
     @property
     def n_rows(self) -> int:

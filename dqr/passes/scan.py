@@ -39,10 +39,16 @@ class BandRows(NamedTuple):
 
 
 class Newton(NamedTuple):
-    """One step of IRLS with the weights of a narrowly smoothed loss: zero outside `width`."""
+    """One step of IRLS with the weights of a narrowly smoothed loss.
+
+    A row's window is `width` times its reach. Its weight is zero outside, and one over the
+    window's length inside. A window past `widest` would let a rare level overshoot, so such a
+    row takes the classical weight, one over twice its residual, which cannot.
+    """
 
     centre: Floats
     width: float
+    widest: float
     basis: Floats
 
     @staticmethod
@@ -51,10 +57,11 @@ class Newton(NamedTuple):
         sums, near = _scan(block, requests)
         basis = beside(requests[0].basis, block.y)
         hessians = []
-        for request, (rows, _) in zip(requests, near, strict=True):
+        for request, (rows, residuals) in zip(requests, near, strict=True):
             X, _, w = gather(block, rows)
             Z = product(X, basis)
-            Z *= xp.sqrt(w / (take_rows(block.reach, rows) * (2 * request.width)))[:, None]
+            window = xp.minimum(take_rows(block.reach, rows) * request.width, request.widest)
+            Z *= xp.sqrt(0.5 * w / xp.maximum(window, xp.abs(residuals)))[:, None]
             hessians.append(product(Z.T, Z))
         *sums, stacked = to_host(*sums, xp.stack(hessians))
         counts = (rows.shape[0] for rows, _ in near)

@@ -9,7 +9,8 @@ from dqr.arrays import beside, namespace, take_rows, to_host, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
 from dqr.blocks.draws import row_uniforms
-from dqr.passes.moments import Moments, column_moments, with_reach
+from dqr.passes.moments import Moments, column_moments
+from dqr.passes.reach import Reach
 from dqr.passes.rows import Held, Rows, cut_off, gather
 from dqr.typing import Array, Floats
 
@@ -33,7 +34,8 @@ def survey_block(
         raise_for_values(block, names)
     sample = None
     if sample_size is not None and block.n_rows:
-        sample = draw(with_reach(block, moments), moments, sample_size(block), capacity, seed)
+        block = Reach.of(moments, block.X.intercept).attach(block)
+        sample = draw(block, moments, sample_size(block), capacity, seed)
     return Survey(moments, block.n_dropped, sample)
 
 

@@ -23,20 +23,23 @@ def newton_passes(
     n, p = moments.n_rows, basis.rank
     design_effect = n * moments.weight_squares / moments.weight**2
     params, drift, density, scale = guess
+    setback = False
     for _ in range(_MAX_NEWTON_PASSES):
         if plan.band_rows(drift, p) <= _affordable(problem):
             break
         width = plan.newton_rows(n, p, problem.tail, drift) / density
-        near: Curvature = yield Newton(params, width, basis.matrix)
+        near: Curvature = yield Newton(params, width, max(3 * width, scale / 4), basis.matrix)
         if not solution.offer(params, near.sides.loss(problem.tau)):
-            params, drift = (params + solution.params) / 2, 2 * drift
+            if setback:
+                return Guess(solution.params, np.inf, density, scale)
+            params, drift, setback = (params + solution.params) / 2, 2 * drift, True
             continue
         if near.n_near < 2 * p:
             density /= 4
             continue
         density = near.n_near / width
         # A little of the average curvature tames directions that few near rows see.
-        damping = np.trace(near.hessian) / near.n_near
+        damping = np.median(np.diag(near.hessian)) * p / near.n_near
         gradient = problem.gradient(near.sides) @ basis.matrix
         step = np.linalg.solve(near.hessian + damping * np.eye(p), gradient)
         params = params + basis.matrix @ step
@@ -57,8 +60,8 @@ def band_passes(
     for _ in range(_MAX_BANDS):
         if plan.band_rows(drift, p) > min(problem.capacity, 8 * _affordable(problem)):
             return
-        width = _band_size(problem, drift) / density
-        band: BandRows = yield Band(params, width, problem.capacity)
+        size = _band_size(problem, drift)
+        band: BandRows = yield Band(params, size / density, int(min(4 * size, problem.capacity)))
         loss = band.sides.loss(problem.tau)
         if not solution.offer(params, loss):
             params, drift, at_vertex = solution.params, 4 * drift, False
@@ -68,22 +71,23 @@ def band_passes(
             return
         reduced = Reduced.of(problem, band.sides, rows, rows.note, rows.note < 0)
         step, gap = solve(problem, reduced, params)
-        gain = float(problem.gradient(band.sides) @ step) - reduced.excess(step)
+        gain = reduced.gain(step, problem.gradient(band.sides))
         allowance = problem.allowance(params, loss, scale)
         solution.gap = min(solution.gap, max(gain, 0.0) + gap)
 
-        largest_move = overview.moments.largest_move(step, overview.intercept)
+        largest_move = overview.reach.largest_move(step[None, :])[0]
         if gap <= allowance and largest_move < width:  # so no summed row changed sides
             solution.params, solution.loss, solution.gap = params + step, loss - gain, gap
             solution.converged = True
             return
-        if at_vertex and solution.gap <= allowance:
+        settled = gain <= problem.allowance(params, loss / 1000, scale / 1000)
+        if at_vertex and settled and solution.gap <= allowance:
             solution.converged = True
             return
 
         # Most likely no row changed sides even so, and a thin band will show it.
         density = max(rows.n_rows / width, density / 4)
-        moves = np.abs(rows.X @ step) / overview.reach(rows.X)
+        moves = np.abs(rows.X @ step) / overview.reach_of(rows.X)
         overshoot = float(np.sqrt(np.mean(moves**2))) / width if len(moves) else 1.0
         drift = p + rows.n_rows * min(overshoot, 1.0) ** 3
         params, at_vertex = params + step, True
@@ -99,10 +103,9 @@ def _affordable(problem: Problem) -> float:
 def _band_size(problem: Problem, drift: float) -> float:
     """Wide enough for the step bound if that is affordable, since it spares a pass."""
     overview = problem.overview
-    matrix, p = overview.basis.matrix, overview.basis.rank
-    mean, variance = overview.moments.spread(overview.intercept)
+    p = overview.basis.rank
     # The bound for a typical step of unit length, and room for a step that is not typical.
-    bound = np.sqrt(((mean @ matrix) ** 2).sum() + variance @ (matrix**2).sum(axis=1))
+    bound = np.sqrt(np.mean(overview.reach.largest_move(overview.basis.matrix.T) ** 2))
     certifying = plan.band_rows(drift, p, max(bound * (1.1 + 2 / np.sqrt(p)), 4.5))
     if certifying <= 1.3 * _affordable(problem):
         return float(min(certifying, 0.9 * problem.capacity))

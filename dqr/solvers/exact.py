@@ -10,7 +10,6 @@ from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset, MemoryDataset, split_rows
 from dqr.engine.threads import thread_map
-from dqr.passes.moments import with_reach
 from dqr.solvers import plan
 from dqr.solvers.band import band_passes, newton_passes
 from dqr.solvers.basis import Basis
@@ -82,10 +81,10 @@ def _solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[
     identity = Basis(np.eye(p), np.empty(0, np.intp), np.empty((0, p)))
     columns = Columns([""] * p, "", intercept=False)
     overview, sample = survey(data, columns, tail, problem.seed + 1, identity)
-    overview = overview._replace(start=np.zeros(p), base_rounding=outer.rounding(centre))
+    overview = overview._replace(start=np.zeros(p), y_rounding=outer.rounding(centre))
     if len(reduced.far_X):  # joining after the survey, pseudo-rows do not swamp its moments
         far = block(reduced.far_X, reduced.far_residuals, np.ones(2), len(reduced.w))
-        data.append(with_reach(far, overview.moments))
+        data.append(overview.reach.attach(far))
         far_X = far.X.dense(far.y)
         sample = sample.joined(far_X, far.y, far.weights())
         overview = overview._replace(x_total=overview.x_total + far_X.sum(axis=0))

@@ -11,10 +11,11 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset, MemoryDataset
-from dqr.passes.moments import Moments, row_reach, with_reach
+from dqr.passes.moments import Moments
+from dqr.passes.reach import Reach
 from dqr.passes.rows import Rows
 from dqr.passes.survey import draw, rank_witnesses, survey_block
-from dqr.solvers import plan
+from dqr.solvers import plan, small
 from dqr.solvers.basis import EPS, Basis, find_basis
 from dqr.typing import Floats
 
@@ -60,20 +61,20 @@ class Overview(NamedTuple):
     moments: Moments
     x_total: Floats
     intercept: bool
+    reach: Reach
     basis: Basis
     start: Floats  # least squares on the sample
+    y_rounding: float
     n_dropped: int
     passes_are_cheap: bool
-    base_rounding: float = 0.0  # in y itself, when y holds residuals
 
-    def reach(self, X: Floats) -> Floats:
-        matrix = Matrix((Dense(X[:, self.intercept :]),), len(X), self.intercept)
-        return row_reach(matrix, self.moments, X)
+    def reach_of(self, X: Floats) -> Floats:
+        return self.reach.of_rows(_as_matrix(X, self.intercept), X)
 
     def rounding(self, params: Floats) -> float:
         """The error that float64 leaves in a residual near the fit."""
         sizes = np.sqrt(self.moments.squares / self.moments.weight)
-        return self.base_rounding + 4 * EPS * float(sizes @ np.abs(params))
+        return self.y_rounding + 4 * EPS * float(sizes @ np.abs(params))
 
 
 def survey(
@@ -97,15 +98,17 @@ def survey(
     if not moments.n_rows:
         dropped = f" ({n_dropped} had missing values)" if n_dropped else ""
         raise ValueError(
-            f"There are no rows to fit{dropped}. At least 1 sample with a non-zero weight is needed."
+            f"There are no rows to fit{dropped}: at least 1 sample must have a non-zero weight."
         )
 
     size = min(plan.sample_rows(moments.n_rows, p, tail, data.resident), 0.9 * capacity)
     complete = size >= moments.n_rows
-    if not complete:
-        data.amend(partial(with_reach, moments=moments))
+    reach = Reach.of(moments, columns.intercept)
     # Very uneven blocks mislead the early draw about the size of the whole.
+    attached = None
     if held is None or held.n_rows < (size if complete else size / 4):
+        if not complete:
+            data.amend((attached := reach).attach)
         held = data.reduce(partial(draw, moments=moments, size=size, capacity=capacity, seed=seed))
     sample = Sample.of(held.drain(), held.limit)
 
@@ -114,12 +117,45 @@ def survey(
         basis, witnesses = _full_rank_basis(data, part, moments, columns.intercept)
         for rows in witnesses:
             sample, part = sample.joined(*rows[:3]), part.joined(*rows[:3])
-    weights = part.w * part.counts
-    start = basis.matrix @ (np.dot(weights * part.y, part.X) @ basis.matrix) / weights.sum()
+    if not complete:
+        reach = _reach_for(part, reach, basis, columns.intercept)
+        if reach is not attached:
+            data.amend(reach.attach)
+    start, y_scale = _least_squares(part, basis, columns.intercept)
     overview = Overview(
-        moments, moments.sums, columns.intercept, basis, start, n_dropped, data.resident
+        moments=moments,
+        x_total=moments.sums,
+        intercept=columns.intercept,
+        reach=reach,
+        basis=basis,
+        start=start,
+        y_rounding=4 * EPS * y_scale + 1e-100,
+        n_dropped=n_dropped,
+        passes_are_cheap=data.resident,
     )
     return overview, sample
+
+
+def _reach_for(sample: Sample, reach: Reach, basis: Basis, intercept: bool) -> Reach:
+    """Add combinations, which cost a sweep, only if some sampled row is badly underrated."""
+    leverage = (basis.rows(sample.X) ** 2).sum(axis=0) / max(basis.rank, 1)
+    underrated = leverage > 6 * reach.of_rows(_as_matrix(sample.X, intercept), sample.y)
+    return reach.seeing(basis.matrix) if underrated.any() else reach
+
+
+def _as_matrix(X: Floats, intercept: bool) -> Matrix:
+    return Matrix((Dense(X[:, intercept:]),), len(X), intercept)
+
+
+def _least_squares(sample: Sample, basis: Basis, intercept: bool) -> tuple[Floats, float]:
+    """A first fit that outliers cannot drag far, and the typical spread of y."""
+    middle = small.rough_quantile(sample.y, 0.5) * intercept
+    y, weights = sample.y - middle, sample.w * sample.counts
+    scale = small.typical_size(y, 0.0)
+    y = np.clip(y, -30 * scale, 30 * scale)
+    params = basis.matrix @ (np.dot(weights * y, sample.X) @ basis.matrix) / weights.sum()
+    params[0] += middle
+    return params, scale
 
 
 def _full_rank_basis(

@@ -45,8 +45,8 @@ def priority_rounds(
     n, p = overview.moments.n_rows, overview.basis.rank
     size = min(plan.priority_rows(n, p), problem.capacity / 1.5)
     rounding = overview.rounding(solution.params)
-    # Untied rows that the jitter can move across the fit must be few enough to hold.
-    jitter = max(scale * min(1e-4, 0.01 * size / n), 30 * TIE_MARGIN * rounding)
+    # Untied rows that the jitter puts on the wrong side loosen the bound by its square.
+    jitter = max(0.1 * scale * np.sqrt(problem.tol), 3 * TIE_MARGIN * rounding, 1e-100)
     scales = (max(scale, jitter), jitter)
 
     residuals = sample.y - sample.X @ solution.params + jitter * (rng.random(len(sample.y)) - 0.5)
@@ -75,14 +75,21 @@ def priority_rounds(
         solution.params, solution.loss = candidates[best], sides.loss(problem.tau) + values[best]
         solution.gap = min(solution.gap - (values[0] - values[best]), solution.loss)
         allowance = problem.allowance(solution.params, solution.loss, scale)
-        if solution.gap > allowance:
+        step, gain = solution.params - centre, 0.0
+        if solution.gap > allowance / 1000:
             reduced = Reduced.of(problem, sides, rows, rows.y - rows.X @ centre, jittered < 0)
-            step, gap = solve(problem, reduced, centre)
-            bound = reduced.excess(step) - gradient @ step - gap
+            # About the candidate, tied residuals are zeros and not of the jitter's size.
+            reduced = reduced.moved(step)
+            further, gap = solve(problem, reduced, solution.params)
+            gain = reduced.gain(further, gradient)
+            bound = reduced.excess() - gradient @ step - gain - gap
             solution.gap = min(solution.gap, values[best] - bound)
-        if solution.gap <= allowance:
-            # A bound above a loss that was reached would prove nothing but a fault.
-            solution.converged = solution.gap >= -allowance
+            step += further
+        # A bound above a loss that was reached would prove nothing but a fault.
+        certified_before, solution.converged = solution.converged, abs(solution.gap) <= allowance
+        # A neighbour of the optimal vertex is within the tolerance too, so try once for better.
+        settled = gain <= problem.allowance(solution.params, solution.loss / 1000, scale / 1000)
+        if solution.gap <= allowance and (settled or certified_before):
             return
 
         if solution.gap > 0.1 * gap_before:
@@ -141,7 +148,7 @@ def _importance(problem: Problem, model: _Model, steps: Floats, size: float) -> 
     """Chances that fall with a row's rank by distance, scaled to hold about `size` rows."""
     overview, weights = problem.overview, model.w * model.counts
     total = overview.moments.weight
-    sway, reach = row_sway(steps @ model.X.T), overview.reach(model.X)
+    sway, reach = row_sway(steps @ model.X.T), overview.reach_of(model.X)
     finest = total * size / (50 * overview.moments.n_rows)
     by_sway = _inverse_rank(model.residuals / sway, weights, finest)
     by_reach = _inverse_rank(model.residuals / reach, weights, finest)

@@ -63,10 +63,21 @@ class Reduced(NamedTuple):
             far_residuals - by_side @ residuals,
         )
 
-    def excess(self, step: Floats) -> float:
-        """The loss after `step`, less its linear prediction from the rows' present sides."""
-        far = check_excess(self.far_residuals - self.far_X @ step, np.array([True, False]))
-        return float(check_excess(self.residuals - self.X @ step, self.below) @ self.w + far.sum())
+    def moved(self, step: Floats) -> Self:
+        """The same problem, posed about the point that `step` leads to."""
+        return self._replace(
+            residuals=self.residuals - self.X @ step,
+            far_residuals=self.far_residuals - self.far_X @ step,
+        )
+
+    def excess(self) -> float:
+        """The loss, less the linear function that the sides from the pass define."""
+        far = check_excess(self.far_residuals, np.array([True, False]))
+        return float(check_excess(self.residuals, self.below) @ self.w + far.sum())
+
+    def gain(self, step: Floats, gradient: Floats) -> float:
+        """How much `step` lowers the loss. Outliers, which change no side, cost it no digits."""
+        return float(gradient @ step) + self.excess() - self.moved(step).excess()
 
 
 # Returns the best step, and how far its summed loss can be above the least.

@@ -36,8 +36,7 @@ def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
     weights, params = sample.w * counts, overview.start.copy()
     residuals = sample.y - sample.X @ params
     if overview.intercept:
-        some = residuals[:: 1 + len(residuals) // 1000]
-        offset = np.partition(some, int(tau * len(some)))[int(tau * len(some))]
+        offset = small.rough_quantile(residuals, tau)
         params[0] += offset
         residuals -= offset
 
@@ -52,7 +51,7 @@ def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
         converged = min(gap, loss) <= problem.allowance(params, loss, scale)
         return Start(problem, Solution(params, loss, min(gap, loss), converged, 1), None)
 
-    m, reach = len(residuals), overview.reach(sample.X)
+    m, reach = len(residuals), overview.reach_of(sample.X)
     n_near = min(2 * p + max(40, int(m * problem.tail / 4)), m - 1)
     distances = np.abs(residuals) / reach
     width = np.partition(distances, n_near)[n_near]

@@ -21,16 +21,16 @@ from dqr.solvers.small.kernels import (
 )
 from dqr.typing import Floats
 
-_MAX_STEPS = 200
+_MAX_STEPS = 120
 
 
 @compiled
 def interior_point(
     Z: Floats, y: Floats, tau: float, mu: float, mu_final: float
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats]:
     """Follow the central path from b = 0 and `mu` down to `mu_final`.
 
-    Returns b and the duals a and s. Both duals are kept because the one near zero carries
+    Returns b, and the duals a and s stacked. Both are kept because the one near zero carries
     digits that the other has lost.
     """
     p, m = Z.shape
@@ -99,7 +99,27 @@ def interior_point(
             u[i] += primal_step * du[i]
             v[i] += primal_step * dv[i]
         mu = (dot(a, u) + dot(s, v)) / (2 * m)
-    return b, a, s
+    return b, work[:2]
+
+
+@compiled
+def duality_gap(Z: Floats, residuals: Floats, tau: float, duals: Floats) -> float:
+    """The loss less the dual's value, as a sum of terms that are all positive.
+
+    It is infinite unless the duals meet their constraints to within rounding.
+    """
+    a, s = duals[0], duals[1]
+    worst = size = 0.0
+    for z in Z:
+        violation = total = 0.0
+        for i in range(len(z)):
+            violation += z[i] * (a[i] - (1.0 - tau))
+            total += abs(z[i])
+        worst, size = max(worst, abs(violation)), max(size, total)
+    gap = 0.0
+    for i in range(len(a)):
+        gap += max(s[i] * residuals[i], -a[i] * residuals[i])
+    return gap if worst <= 1e-10 * size and gap < np.inf else np.inf
 
 
 @compiled

@@ -1,0 +1,89 @@
+"""How far a row sticks out from the others.
+
+Let L^2 be 1 plus a row's squared distance from the mean, in standard deviations. Its *reach* is
+
+    (1 + L^2 / p) / 2,
+
+which averages about 1. A row of a rare level or with an extreme x has a long reach: it matters
+more to the fit, and the fit is less sure where it passes. So rows are sampled in proportion to
+reach, and a row's distance from a fit is its residual over its reach.
+
+By Cauchy-Schwarz a step moves a row's fit by at most L times the step's length in the same
+units, and L <= sqrt(p) reach. That bound is what lets a band certify itself.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import beside, namespace
+from dqr.blocks.block import Block
+from dqr.blocks.forms import Codes
+from dqr.blocks.matrix import Matrix
+from dqr.passes.moments import Moments
+from dqr.typing import Array, Floats
+
+
+class Reach(NamedTuple):
+    mean: Floats  # zero without an intercept
+    variance: Floats
+    # Combinations of columns with unit variance, which count in L like further columns. They
+    # show rows that stand out in no single column, such as those of a rare baseline level.
+    combinations: Floats
+
+    @classmethod
+    def of(cls, moments: Moments, intercept: bool) -> Self:
+        second = moments.squares / moments.weight
+        mean = moments.sums / moments.weight * intercept
+        # The floor keeps the rounding of one-sweep variances out of the result.
+        variance = np.maximum(second - mean**2, 1e-11 * second)
+        variance[0] *= not intercept
+        return cls(mean, variance, np.empty((0, len(mean))))
+
+    def of_rows(self, X: Matrix, like: Array) -> Array:
+        # Reach is a quadratic in x: squares @ x^2 + linear @ x + constant.
+        mean, variance = self.mean, self.variance
+        squares = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
+        linear, constant = -2 * mean * squares, 1 + mean**2 @ squares
+        for form, columns in X.runs():
+            if isinstance(form, Codes) and form.has_baseline and X.intercept:
+                share = 1 - mean[columns].sum()  # a baseline may be as rare as any other level
+                bonus = 1 / share - 1 if share > 1e-12 else 0.0
+                linear[columns] -= bonus
+                constant += bonus
+        halve = 0.5 / X.n_columns
+        squares = beside(halve * squares[None, :], like)
+        linear = beside(np.vstack([halve * linear, np.sqrt(halve) * self.combinations]), like)
+
+        xp = namespace(like)
+        reach = xp.empty(X.n_rows, dtype=xp.float64, device=like.device)
+        for rows, tile in X.tiles(xp is np):
+            total, products = tile.squared().predict(squares)[0, :], tile.predict(linear)
+            if len(self.combinations):
+                total += xp.sum(products[1:, :] ** 2, axis=0)
+            reach[rows] = total + products[0, :]
+        reach += float(0.5 + halve * constant)
+        return reach
+
+    def attach(self, block: Block) -> Block:
+        return block._replace(reach=self.of_rows(block.X, block.y))
+
+    def largest_move(self, steps: Floats) -> Floats:
+        """For each row of `steps`, an upper bound on |x'step| / reach over all the data."""
+        lengths, through = self._standardised(steps), np.zeros((len(steps), 0))
+        if len(self.combinations):
+            # Any part of a step may be charged to the combinations. This split costs least.
+            U = self._standardised(self.combinations)
+            through = np.linalg.solve(U @ U.T + np.eye(len(U)), U @ lengths.T).T
+            lengths = lengths - through @ U
+        return np.sqrt(len(self.mean) * ((lengths**2).sum(axis=1) + (through**2).sum(axis=1)))
+
+    def _standardised(self, steps: Floats) -> Floats:
+        return np.column_stack([steps @ self.mean, steps * np.sqrt(self.variance)])
+
+    def seeing(self, basis: Floats, most: int = 8) -> Self:
+        """With the combinations in which the columns of an orthonormal `basis` nearly cancel."""
+        standardised = self._standardised(basis.T)
+        inflation, directions = np.linalg.eigh(standardised @ standardised.T)
+        directions = directions[:, inflation > 20][:, -most:]
+        return self._replace(combinations=(basis @ directions).T)
