@@ -10,6 +10,8 @@ import numpy as np
 
 from dqr.typing import Array, Floats
 
+_ONES = np.ones(2**17)
+
 
 def namespace(array: Array) -> ModuleType:
     return np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
@@ -39,12 +41,20 @@ def download(array: Array) -> Any:
 
 def as_float(array: Array) -> Array:
     xp = namespace(array)
-    return xp.astype(array, xp.float64, copy=False)
+    return array if array.dtype == xp.float64 else xp.astype(array, xp.float64)
 
 
 def product(a: Array, b: Array) -> Array:
     # NumPy's `@` holds the GIL whenever the *result* is small, however long the sum.
     return np.dot(a, b) if isinstance(a, np.ndarray) else a @ b
+
+
+def row_sums(values: Array) -> Array:
+    """Sums along the last axis."""
+    length = values.shape[-1]
+    if isinstance(values, np.ndarray) and length <= len(_ONES):
+        return np.dot(values, _ONES[:length])  # three times as fast as `sum`
+    return namespace(values).sum(values, axis=-1)
 
 
 def take_rows(array: Array, rows: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import namespace
+from dqr.arrays import namespace, product, row_sums, take_rows
 from dqr.blocks.matrix import Matrix
 from dqr.typing import Array
 
@@ -31,6 +31,11 @@ class Block(NamedTuple):
             reach = None if self.reach is None else self.reach[rows]
             yield rows, type(self)(X, self.y[rows], w, self.first_row + rows.start, 0, reach)
 
+    def take(self, rows: Array) -> Self:
+        w = None if self.w is None else take_rows(self.w, rows)
+        y = take_rows(self.y, rows)
+        return type(self)(self.X.take(rows), y, w, self.first_row, self.n_dropped)
+
     def residuals(self, coefficients: Array) -> Array:
         """y - X b for each row b of `coefficients`."""
         # Negating the small operand lets the large one be updated in place.
@@ -46,4 +51,4 @@ class Block(NamedTuple):
 
     def total(self, values: Array) -> Array:
         """Weighted sums along the rows."""
-        return namespace(values).sum(self.weigh(values), axis=-1)
+        return row_sums(values) if self.w is None else product(values, self.w)

@@ -24,17 +24,17 @@ class Dense(NamedTuple):
         """Stored entries per row."""
         return self.width
 
-    def tile(self, rows: slice) -> Self:
-        return self._replace(values=as_float(self.values[rows, :]))
+    def tile(self, rows: slice) -> "Dense":
+        return Dense(as_float(self.values[rows, :]))
 
-    def take(self, rows: Array) -> Self:
-        return self._replace(values=take_rows(self.values, rows))
+    def take(self, rows: Array) -> "Dense":
+        return Dense(take_rows(self.values, rows))
 
     def dense(self) -> Array:
         return as_float(self.values)
 
-    def squared(self) -> Self:
-        return self._replace(values=self.values * self.values)
+    def squared(self) -> "Dense":
+        return Dense(self.values * self.values)
 
     def predict(self, coefficients: Array) -> Array:
         return product(coefficients, self.values.T)
@@ -56,17 +56,17 @@ class Sparse(NamedTuple):
     def cost(self) -> int:
         return int(1 + self.values.nnz // max(self.values.shape[0], 1))
 
-    def tile(self, rows: slice) -> Self:
+    def tile(self, rows: slice) -> "Sparse":
         return self.take(rows)
 
-    def take(self, rows: Array) -> Self:
-        return self._replace(values=self.values[rows])
+    def take(self, rows: Array) -> "Sparse":
+        return Sparse(self.values[rows])
 
     def dense(self) -> Array:
         return self.values.toarray()
 
-    def squared(self) -> Self:
-        return self._replace(values=self.values.power(2))
+    def squared(self) -> "Sparse":
+        return Sparse(self.values.power(2))
 
     def predict(self, coefficients: Array) -> Array:
         return (self.values @ coefficients.T).T

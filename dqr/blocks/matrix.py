@@ -1,14 +1,15 @@
 """A design matrix: runs of columns in different forms, after an intercept that is not stored."""
 
 from collections.abc import Iterator
+from operator import iadd
 from typing import NamedTuple, Self
 
-from dqr.arrays import namespace
+from dqr.arrays import namespace, row_sums
 from dqr.blocks.forms import Form
 from dqr.typing import Array
 
 # Entries per tile. On a CPU a tile should stay in cache; on a GPU it should fill the card.
-HOST_TILE = 2**18
+HOST_TILE = 2**20
 DEVICE_TILE = 2**26
 
 
@@ -28,21 +29,28 @@ class Matrix(NamedTuple):
             yield form, slice(start, start + form.width)
             start += form.width
 
-    def tiles(self, on_host: bool, work: int = 1) -> Iterator[tuple[slice, Self]]:
-        """Walk the rows in float64 tiles, for a caller that makes `work` entries per row."""
-        cost = max(sum(form.cost for form in self.forms), 3 * work, 8)
+    def tiles(self, on_host: bool, work: int = 1, copies: int = 1) -> Iterator[tuple[slice, Self]]:
+        """Walk the rows in float64 tiles.
+
+        The caller makes `work` values for each row, and wants room for `copies` of the tile.
+        """
+        cost = max(copies * sum(form.cost for form in self.forms), 4 * work, 10)
         step = max((HOST_TILE if on_host else DEVICE_TILE) // cost, 256)
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
-            forms = tuple(form.tile(rows) for form in self.forms)
-            yield rows, self._replace(forms=forms, n_rows=rows.stop - start)
+            yield rows, self._with([form.tile(rows) for form in self.forms], rows.stop - start)
 
     def take(self, rows: Array) -> Self:
-        forms = tuple(form.take(rows) for form in self.forms)
-        return self._replace(forms=forms, n_rows=rows.shape[0])
+        return self._with([form.take(rows) for form in self.forms], rows.shape[0])
 
     def squared(self) -> Self:
-        return self._replace(forms=tuple(form.squared() for form in self.forms))
+        return self._with([form.squared() for form in self.forms], self.n_rows)
+
+    def without_intercept(self) -> Self:
+        return self._replace(intercept=False)
+
+    def _with(self, forms: list[Form], n_rows: int) -> Self:
+        return type(self)(tuple(forms), n_rows, self.intercept)
 
     def dense(self, like: Array) -> Array:
         """All columns written out, on the device of `like`. For tiles and chosen rows only."""
@@ -54,13 +62,13 @@ class Matrix(NamedTuple):
 
     def predict(self, coefficients: Array) -> Array:
         """X b for each row b of `coefficients`, as a new array."""
-        terms = (form.predict(coefficients[:, columns]) for form, columns in self.runs())
-        total = next(terms, None)
+        total, start = None, int(self.intercept)
+        for form in self.forms:
+            term = form.predict(coefficients[:, start : (start := start + form.width)])
+            total = term if total is None else iadd(total, term)
         if total is None:
             xp, shape = namespace(coefficients), (coefficients.shape[0], self.n_rows)
             total = xp.zeros(shape, dtype=xp.float64, device=coefficients.device)
-        for term in terms:
-            total += term
         if self.intercept:
             total += coefficients[:, :1]
         return total
@@ -70,5 +78,5 @@ class Matrix(NamedTuple):
         xp = namespace(values)
         sums = [form.project(values) for form in self.forms]
         if self.intercept:
-            sums.insert(0, xp.sum(values, axis=1, keepdims=True))
-        return xp.concat(sums, axis=1)
+            sums.insert(0, row_sums(values)[:, None])
+        return xp.concat(sums, axis=1) if len(sums) > 1 else sums[0]

@@ -12,7 +12,9 @@ from dqr.data.designs import Design
 from dqr.data.partitions import Partition, as_vector, rows_of
 
 
-def usable_rows(partition: Partition, columns: Sequence[Hashable] | None, drop: bool) -> Partition:
+def usable_rows(
+    partition: Partition, columns: Sequence[Hashable] | None, drop: bool, weight_name: str
+) -> Partition:
     """Without rows of zero weight and, if `drop`, without those missing a value."""
     X, y, w, first_row, _ = partition
     if columns is not None and list(columns) != list(X.columns):
@@ -26,9 +28,9 @@ def usable_rows(partition: Partition, columns: Sequence[Hashable] | None, drop: 
             keep = ~mask if keep is None else keep & ~mask
         n_dropped = 0 if keep is None else int(namespace(keep).count_nonzero(~keep))
     if w is not None:
-        check_values(w if keep is None else w[keep], "sample_weight")
+        check_values(w if keep is None else w[keep], weight_name)
         if namespace(w).any(w < 0):
-            raise ValueError("Negative values in sample_weight are not allowed.")
+            raise ValueError(f"Negative values in {weight_name} are not allowed.")
         keep = w > 0 if keep is None else keep & (w > 0)
     if keep is not None and not namespace(keep).all(keep):
         X, y, w = (rows_of(values, where_true(keep)) for values in (X, y, w))
@@ -46,5 +48,4 @@ def encode(partition: Partition, design: Design, drop: bool) -> Block:
     rows = where_true(~(incomplete_rows(block.X, y) | namespace(y).isnan(y)))
     if rows.shape[0] == block.n_rows:
         return block
-    n_dropped += block.n_rows - rows.shape[0]
-    return Block(block.X.take(rows), rows_of(y, rows), rows_of(w, rows), first_row, n_dropped)
+    return block.take(rows)._replace(n_dropped=n_dropped + block.n_rows - rows.shape[0])

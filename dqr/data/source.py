@@ -130,7 +130,8 @@ def _open(inputs: Inputs, columns: list[Hashable] | None, drop: bool) -> Dataset
             [Partition(*(rows_of(v, cut) for v in whole[:3]), cut.start) for cut in cuts]
         )
     if drop or w is not None or columns is not None:
-        data.amend(partial(usable_rows, columns=columns, drop=drop))
+        name = f"sample_weight {w.column!r}" if isinstance(w, Named) else "sample_weight"
+        data.amend(partial(usable_rows, columns=columns, drop=drop, weight_name=name))
     return data
 
 

@@ -83,6 +83,20 @@ class MemoryDataset(Dataset):
     def amend(self, step: Callable[[Any], Any]) -> None:
         self._blocks = list(thread_map(step, self._blocks))
 
+    def peek(self, function: Callable[[Any], T]) -> T:
+        """Like `reduce`, for a function that touches too few rows to count as a pass."""
+        return add_all(map(function, self._blocks))
+
+    def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:
+        """One pass of a function that returns a new block beside its result."""
+
+        def visit(block: Any) -> tuple[list[Any], T]:
+            amended, result = function(block)
+            return [amended], result
+
+        self._blocks, total = self.reduce(visit)
+        return total
+
     def _reduce(self, function: Callable[[Any], T]) -> T:
         total: Any = None
         for result in thread_map(function, self._blocks):
@@ -95,6 +109,7 @@ def split_rows(n_rows: int, n_columns: int) -> list[slice]:
     """Even blocks for rows in memory: one per thread, unless that makes them tiny or huge."""
     entries = n_rows * (n_columns + 8)
     n_blocks = max(min(config.n_threads(), entries // 2**18), 1)
-    n_blocks *= 1 + entries // (n_blocks * 2**25)
+    # Short blocks keep a pass's per-row arrays in cache, and off the system's allocator.
+    n_blocks *= 1 + max(n_rows // (n_blocks * 2**18), entries // (n_blocks * 2**25))
     edges = [n_rows * i // n_blocks for i in range(n_blocks + 1)]
     return list(map(slice, edges, edges[1:]))

@@ -1,12 +1,17 @@
 """Weighted column moments."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from dqr.arrays import beside, namespace, to_host
 from dqr.blocks.block import Block
+from dqr.blocks.matrix import Matrix
 from dqr.typing import Floats
+
+# Takes a tile's rows, the tile without its intercept, and its squares.
+TileVisitor = Callable[[slice, Matrix, Matrix], None]
 
 
 class Moments(NamedTuple):
@@ -19,13 +24,19 @@ class Moments(NamedTuple):
 
 
 @np.errstate(all="ignore")  # values that are not finite show in the result
-def column_moments(block: Block) -> Moments:
-    xp, w = namespace(block.y), block.weights()
-    sums = beside(np.zeros((1, block.X.n_columns)), w)
+def column_moments(block: Block, also: TileVisitor | None = None) -> Moments:
+    """`also` visits each tile while it is in cache."""
+    xp, X = namespace(block.y), block.X.without_intercept()
+    w = block.weights()[None, :]
+    sums = beside(np.zeros((1, X.n_columns)), w)
     squares = xp.zeros_like(sums)
-    for rows, tile in block.tiles():
-        squares += tile.X.squared().project(w[None, rows])
-        sums += tile.X.project(w[None, rows])
-    scalars = xp.stack([xp.sum(w), block.total(w), block.total(xp.abs(block.y))])
+    for rows, tile in X.tiles(xp is np, copies=5) if X.forms else ():
+        squared = tile.squared()
+        squares += squared.project(w[:, rows])
+        sums += tile.project(w[:, rows])
+        if also is not None:
+            also(rows, tile, squared)
+    scalars = xp.stack([xp.sum(w), block.total(w[0, :]), block.total(xp.abs(block.y))])
     sums, squares, (weight, weight_squares, y_magnitude) = to_host(sums, squares, scalars)
-    return Moments(block.n_rows, weight, weight_squares, sums[0], squares[0], y_magnitude)
+    sums, squares = (np.append([weight] * block.X.intercept, each) for each in (sums, squares))
+    return Moments(block.n_rows, weight, weight_squares, sums, squares, y_magnitude)

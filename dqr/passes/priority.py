@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace, to_host
+from dqr.arrays import as_float, beside, namespace, product, to_host, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.draws import row_uniforms
 from dqr.losses import check_excess
@@ -20,6 +20,14 @@ class Staircase(NamedTuple):
 
     edges: Floats
     heights: Floats
+
+    def extent_above(self, height: float) -> float:
+        """How far from zero it is higher than `height`. Its peak is at zero."""
+        high = np.flatnonzero(self.heights > height)
+        if not len(high):
+            return 0.0
+        ends = np.concatenate([[-np.inf], self.edges, [np.inf]])
+        return float(max(-ends[high[0]], ends[high[-1] + 1]))
 
     def at(self, points: Array) -> Array:
         xp = namespace(points)
@@ -55,6 +63,7 @@ class Priority(NamedTuple):
     candidates: Floats
     likely_steps: Floats
     importance: Importance
+    usual_chance: float  # per unit of weight; few rows have more
     jitter: float
     jitter_seed: int
     seed: int
@@ -74,22 +83,40 @@ class Priority(NamedTuple):
         )
         importance = self.importance._replace(by_sway=by_sway, by_reach=by_reach)
 
-        jittered = (row_uniforms(block, self.jitter_seed) - 0.5) * self.jitter
-        chance = xp.empty_like(like)
-        x_below, excess = xp.zeros_like(fits[:1, :]), xp.zeros_like(fits[1:, 0])
-        by_side = beside([0.0, 0.0], like)
-        for rows, tile in block.tiles(len(self.likely_steps) // 3):
-            residuals = tile.residuals(fits)
-            jittered[rows] += residuals[0, :]
-            below = jittered[rows] < 0
-            sides = as_float(xp.stack([below, ~below]))
-            x_below += tile.X.project(tile.weigh(sides[:1, :]))
-            by_side += tile.total(sides * residuals[0, :])
-            excess += tile.total(check_excess(residuals[1:, :], below))
-            sway = row_sway(tile.X.predict(steps))
-            chance[rows] = tile.weigh(importance.of(jittered[rows], sway, tile.reach))
+        # Looking chances up is slow, so first pass over rows whose chance is plainly too small.
+        usual = self.usual_chance
+        sway_limit, reach_limit = (stairs.extent_above(usual / 3) for stairs in self.importance[:2])
+        long_reach = usual / 3 / self.importance.per_reach
 
-        keys = row_uniforms(block, self.seed) / chance
-        held = hold(block, keys, xp.stack([chance, jittered], axis=1), 1.0, self.capacity)
-        x_below, by_side, excess = to_host(x_below, by_side, excess)
-        return PrioritySample(Sides(x_below[0], *by_side), excess, held)
+        x_below, excess = xp.zeros_like(fits[:1, :]), xp.zeros_like(fits[1:, 0])
+        signed, signed_below = beside(0.0, like), beside(0.0, like)
+        places, found = [], []
+        for rows, tile in block.tiles(3):
+            residuals = tile.residuals(fits)
+            jittered = row_uniforms(tile, self.jitter_seed)
+            jittered -= 0.5
+            jittered *= self.jitter
+            jittered += residuals[0, :]
+            below = jittered < 0
+            weights_below = tile.weigh(as_float(below))
+            x_below += tile.X.project(weights_below[None, :])
+            signed += tile.total(residuals[0, :])
+            signed_below += product(weights_below, residuals[0, :])
+            excess += tile.total(check_excess(residuals[1:, :], below))
+
+            sway, distance = row_sway(tile.X.predict(steps)), xp.abs(jittered)
+            draws = row_uniforms(tile, self.seed)
+            maybe = (draws < tile.weigh(usual)) | (tile.reach > long_reach)
+            maybe |= (distance <= sway_limit * sway) | (distance <= reach_limit * tile.reach)
+            chosen = where_true(maybe)
+            columns = (draws, jittered, sway, tile.reach, tile.weights())
+            found.append([xp.take(column, chosen) for column in columns])
+            places.append(chosen + rows.start)
+
+        draws, jittered, sway, reach, w = map(xp.concat, zip(*found, strict=True))
+        chance = w * importance.of(jittered, sway, reach)
+        notes = xp.stack([chance, jittered], axis=1)
+        held = hold(block, draws / chance, notes, 1.0, self.capacity, xp.concat(places))
+        x_below, signed, signed_below, excess = to_host(x_below, signed, signed_below, excess)
+        sides = Sides(x_below[0], float(signed_below), float(signed - signed_below))
+        return PrioritySample(sides, excess, held)

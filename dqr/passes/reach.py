@@ -20,7 +20,7 @@ from dqr.arrays import beside, namespace
 from dqr.blocks.block import Block
 from dqr.blocks.forms import Codes
 from dqr.blocks.matrix import Matrix
-from dqr.passes.moments import Moments
+from dqr.passes.moments import Moments, TileVisitor
 from dqr.typing import Array, Floats
 
 
@@ -36,37 +36,49 @@ class Reach(NamedTuple):
         second = moments.squares / moments.weight
         mean = moments.sums / moments.weight * intercept
         # The floor keeps the rounding of one-sweep variances out of the result.
-        variance = np.maximum(second - mean**2, 1e-11 * second)
+        variance = np.maximum(second - mean**2, 1e-11 * second + 1e-30 * (second == 0))
         variance[0] *= not intercept
         return cls(mean, variance, np.empty((0, len(mean))))
 
-    def of_rows(self, X: Matrix, like: Array) -> Array:
-        # Reach is a quadratic in x: squares @ x^2 + linear @ x + constant.
-        mean, variance = self.mean, self.variance
-        squares = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
-        linear, constant = -2 * mean * squares, 1 + mean**2 @ squares
-        for form, columns in X.runs():
-            if isinstance(form, Codes) and form.has_baseline and X.intercept:
-                share = 1 - mean[columns].sum()  # a baseline may be as rare as any other level
-                bonus = 1 / share - 1 if share > 1e-12 else 0.0
-                linear[columns] -= bonus
-                constant += bonus
-        halve = 0.5 / X.n_columns
-        squares = beside(halve * squares[None, :], like)
-        linear = beside(np.vstack([halve * linear, np.sqrt(halve) * self.combinations]), like)
-
-        xp = namespace(like)
-        reach = xp.empty(X.n_rows, dtype=xp.float64, device=like.device)
-        for rows, tile in X.tiles(xp is np):
-            total, products = tile.squared().predict(squares)[0, :], tile.predict(linear)
-            if len(self.combinations):
-                total += xp.sum(products[1:, :] ** 2, axis=0)
-            reach[rows] = total + products[0, :]
-        reach += float(0.5 + halve * constant)
-        return reach
+    def suits(self, exact: Self) -> bool:
+        """Whether this guess is about as good as the reach from exact moments."""
+        spread = exact.variance + (exact.mean - self.mean) ** 2
+        return bool(((spread <= 2 * self.variance) & (self.variance <= 2 * exact.variance)).all())
 
     def attach(self, block: Block) -> Block:
         return block._replace(reach=self.of_rows(block.X, block.y))
+
+    def of_rows(self, X: Matrix, like: Array) -> Array:
+        reach, fill = self.filler(X, like)
+        for rows, tile in X.without_intercept().tiles(namespace(like) is np, copies=5):
+            fill(rows, tile, tile.squared())
+        return reach
+
+    def filler(self, X: Matrix, like: Array) -> tuple[Array, TileVisitor]:
+        """An array for the reach of X's rows, and a function that fills it tile by tile."""
+        # Reach is a quadratic in x: squares @ x^2 + linear @ x + constant.
+        mean, variance = self.mean, self.variance
+        squares = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
+        linear, constant = -2 * mean * squares, 1 + X.n_columns + mean**2 @ squares
+        for form, columns in X.runs():
+            if isinstance(form, Codes) and form.has_baseline and X.intercept:
+                share = max(1 - mean[columns].sum(), 1e-9)  # as rare, maybe, as any other level
+                linear[columns] -= 1 / share - 1
+                constant += 1 / share - 1
+        xp, halve, first = namespace(like), 0.5 / X.n_columns, int(X.intercept)
+        squares, linear = (beside(halve * terms[None, first:], like) for terms in (squares, linear))
+        combinations = beside(np.sqrt(halve) * self.combinations, like)
+        reach = xp.full(X.n_rows, float(halve * constant), dtype=xp.float64, device=like.device)
+
+        def fill(rows: slice, tile: Matrix, squared: Matrix) -> None:
+            total = squared.predict(squares)
+            total += tile.predict(linear)
+            if len(self.combinations):
+                combined = tile._replace(intercept=X.intercept).predict(combinations)
+                total += xp.sum(combined * combined, axis=0)
+            reach[rows] += total[0, :]
+
+        return reach, fill
 
     def largest_move(self, steps: Floats) -> Floats:
         """For each row of `steps`, an upper bound on |x'step| / reach over all the data."""

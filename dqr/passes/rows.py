@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import namespace, take_rows
+from dqr.arrays import namespace
 from dqr.blocks.block import Block
 from dqr.typing import Array, Floats
 
@@ -35,9 +35,8 @@ class Rows(NamedTuple):
 
 def gather(block: Block, rows: Array) -> tuple[Array, Array, Array]:
     """X, y and w of the chosen rows, still on the block's device."""
-    y = take_rows(block.y, rows)
-    w = namespace(y).ones_like(y) if block.w is None else take_rows(block.w, rows)
-    return block.X.take(rows).dense(y), y, w
+    chosen = block.take(rows)
+    return chosen.X.dense(chosen.y), chosen.y, chosen.weights()
 
 
 def cut_off(keys: Array, limit: float, capacity: int) -> float:

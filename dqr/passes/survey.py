@@ -21,47 +21,75 @@ class Survey(NamedTuple):
     sample: Held | None
 
 
-def survey_block(
-    block: Block,
-    names: Sequence[str],
-    sample_size: Callable[[Block], float] | None,
-    capacity: int,
-    seed: int,
-) -> Survey:
-    """With `sample_size`, also draw by the block's own leverage, which saves a pass."""
-    moments = column_moments(block)
-    if not np.isfinite(moments.squares.sum() + moments.y_magnitude):
-        raise_for_values(block, names)
-    sample = None
-    if sample_size is not None and block.n_rows:
-        block = Reach.of(moments, block.X.intercept).attach(block)
-        sample = draw(block, moments, sample_size(block), capacity, seed)
-    return Survey(moments, block.n_dropped, sample)
+class Surveyor(NamedTuple):
+    """Three ways to survey a block, which differ in where the sample's leverage comes from."""
+
+    names: Sequence[str]  # of the columns, then of the response
+    capacity: int
+    seed: int
+
+    def whole(self, block: Block) -> Survey:
+        """Small data is its own sample."""
+        moments = self._checked(block, column_moments(block))
+        return Survey(moments, block.n_dropped, draw(block, np.inf, self.capacity, self.seed))
+
+    @np.errstate(all="ignore")
+    def by_guess(self, block: Block, reach: Reach, rate: float) -> tuple[Block, Survey]:
+        """Rows in memory allow a pilot, and so one sweep for both moments and reach."""
+        values, fill = reach.filler(block.X, block.y)
+        moments = self._checked(block, column_moments(block, fill))
+        block = block._replace(reach=values)
+        return block, Survey(moments, block.n_dropped, draw(block, rate, self.capacity, self.seed))
+
+    def by_block(self, block: Block, share: Callable[[Block], float]) -> Survey:
+        """Lazy blocks go by their own moments, which spares a pass."""
+        moments = self._checked(block, column_moments(block))
+        if not block.n_rows:
+            return Survey(moments, block.n_dropped, None)
+        rate = np.inf
+        if (size := share(block)) < block.n_rows:
+            block, rate = Reach.of(moments, block.X.intercept).attach(block), size / moments.weight
+        return Survey(moments, block.n_dropped, draw(block, rate, self.capacity, self.seed))
+
+    def _checked(self, block: Block, moments: Moments) -> Moments:
+        if not np.isfinite(moments.squares.sum() + moments.y_magnitude):
+            raise_for_values(block, self.names)
+        return moments
 
 
-def draw(block: Block, moments: Moments, size: float, capacity: int, seed: int) -> Held:
-    """Draw about `size` of the rows that `moments` describes, by weight times reach.
+def pilot_moments(block: Block, stride: int) -> Moments:
+    """The moments of one row in every `stride`, staggered so that no period in the data fits."""
+    starts = np.arange(0, block.n_rows, stride)
+    rows = np.minimum(starts + starts // stride * 7919 % stride, block.n_rows - 1)
+    return column_moments(block.take(beside(rows, block.y)))
+
+
+def draw(block: Block, rate: float, capacity: int, seed: int) -> Held:
+    """Draw each row with a chance of `rate` times its weight and its reach.
 
     A row's note is its chance, and its key is a uniform number over that chance. So the rows
     with keys under t are a smaller sample of the same kind, with chances min(1, t note).
     """
-    xp = namespace(block.y)
-    if size >= moments.n_rows:
-        chance = xp.full_like(block.y, xp.inf)
-    else:
-        chance = block.weigh(block.reach * float(size / moments.weight))
+    if rate == np.inf:
+        columns = block.X.dense(block.y), block.y, block.weights()
+        notes = np.zeros(block.n_rows), np.full(block.n_rows, np.inf)
+        return Held([Rows(*to_host(*columns), *notes)], 1.0, capacity)
+    chance = block.weigh(block.reach * float(rate))
     keys = row_uniforms(block, seed)
     keys /= chance
     return hold(block, keys, chance, 1.0, capacity)
 
 
-def hold(block: Block, keys: Array, notes: Array, limit: float, capacity: int) -> Held:
-    """Bring the rows whose key is under `limit` to the host."""
-    rows = where_true(keys < limit)
-    if rows.shape[0] > capacity:
-        limit = cut_off(take_rows(keys, rows), limit, capacity)
-        rows = where_true(keys < limit)
-    columns = to_host(*gather(block, rows), take_rows(keys, rows), take_rows(notes, rows))
+def hold(
+    block: Block, keys: Array, notes: Array, limit: float, capacity: int, rows: Array | None = None
+) -> Held:
+    """Bring the rows whose key is under `limit` to the host. Keys may be of some `rows` only."""
+    chosen = where_true(keys < limit)
+    if chosen.shape[0] > capacity:
+        limit = cut_off(take_rows(keys, chosen), limit, capacity)
+        chosen = where_true(keys < limit)
+    columns = gather(block, chosen if rows is None else take_rows(rows, chosen))
+    columns = to_host(*columns, take_rows(keys, chosen), take_rows(notes, chosen))
     return Held([Rows(*columns)], limit, capacity)
 
 

@@ -56,7 +56,7 @@ def band_passes(
     """Solve bands until one certifies its answer, or until bands look hopeless."""
     overview, p = problem.overview, problem.overview.basis.rank
     params, drift, density, scale = guess
-    at_vertex = False
+    vertex_gap = None  # of the last band's solve, while `params` is its answer
     for _ in range(_MAX_BANDS):
         if plan.band_rows(drift, p) > min(problem.capacity, 8 * _affordable(problem)):
             return
@@ -64,15 +64,19 @@ def band_passes(
         band: BandRows = yield Band(params, size / density, int(min(4 * size, problem.capacity)))
         loss = band.sides.loss(problem.tau)
         if not solution.offer(params, loss):
-            params, drift, at_vertex = solution.params, 4 * drift, False
+            params, drift, vertex_gap = solution.params, 4 * drift, None
             continue
+        allowance = problem.allowance(params, loss, scale)
+        negligible = problem.allowance(params, loss / 1000, scale / 1000)
+        if vertex_gap is not None and solution.gap <= min(vertex_gap + negligible, allowance):
+            solution.converged = True  # the loss is what the last band said it would be
+            return
         width, rows = band.held.limit, band.held.drain()
         if not width:
             return
         reduced = Reduced.of(problem, band.sides, rows, rows.note, rows.note < 0)
         step, gap = solve(problem, reduced, params)
         gain = reduced.gain(step, problem.gradient(band.sides))
-        allowance = problem.allowance(params, loss, scale)
         solution.gap = min(solution.gap, max(gain, 0.0) + gap)
 
         largest_move = overview.reach.largest_move(step[None, :])[0]
@@ -80,8 +84,7 @@ def band_passes(
             solution.params, solution.loss, solution.gap = params + step, loss - gain, gap
             solution.converged = True
             return
-        settled = gain <= problem.allowance(params, loss / 1000, scale / 1000)
-        if at_vertex and settled and solution.gap <= allowance:
+        if vertex_gap is not None and gain <= negligible and solution.gap <= allowance:
             solution.converged = True
             return
 
@@ -90,13 +93,15 @@ def band_passes(
         moves = np.abs(rows.X @ step) / overview.reach_of(rows.X)
         overshoot = float(np.sqrt(np.mean(moves**2))) / width if len(moves) else 1.0
         drift = p + rows.n_rows * min(overshoot, 1.0) ** 3
-        params, at_vertex = params + step, True
+        params, vertex_gap = params + step, gap
         del rows, reduced
 
 
 def _affordable(problem: Problem) -> float:
     overview = problem.overview
-    in_memory = plan.affordable_band(overview.moments.n_rows, overview.basis.rank)
+    in_memory = plan.affordable_band(
+        overview.moments.n_rows, overview.basis.rank, problem.n_problems
+    )
     return min(in_memory if overview.passes_are_cheap else np.inf, 0.9 * problem.capacity)
 
 
@@ -107,6 +112,6 @@ def _band_size(problem: Problem, drift: float) -> float:
     # The bound for a typical step of unit length, and room for a step that is not typical.
     bound = np.sqrt(np.mean(overview.reach.largest_move(overview.basis.matrix.T) ** 2))
     certifying = plan.band_rows(drift, p, max(bound * (1.1 + 2 / np.sqrt(p)), 4.5))
-    if certifying <= 1.3 * _affordable(problem):
+    if certifying <= min(_affordable(problem) + plan.band_rows(drift, p), 1.1 * problem.capacity):
         return float(min(certifying, 0.9 * problem.capacity))
     return plan.band_rows(drift, p)

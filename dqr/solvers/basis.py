@@ -34,16 +34,16 @@ def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
     p, total = X.shape[1], w.sum()
     mean = np.dot(w, X) / total * intercept
     mean[0] = 0.0
-    centred = X - mean
-    centred *= np.sqrt(w)[:, None]
+    centred = np.subtract(X.T, mean[:, None], order="C")  # long rows, for NumPy's inner loops
+    centred *= np.sqrt(w)
 
-    gram = np.dot(centred.T, centred)
+    gram = np.dot(centred, centred.T)
     R, failed = lapack.dpotrf(gram)
     kept, null_space = np.arange(p), np.empty((0, p))
     # A Gram matrix squares the condition number, so it settles only the clear cases.
     if failed or (np.diag(R) ** 2 < 1e-7 * np.diag(gram)).any():
         size = np.sqrt(np.diag(gram) + total * mean**2)
-        R, kept, null_space = _eliminate(np.linalg.qr(centred, mode="r"), size)
+        R, kept, null_space = _eliminate(np.linalg.qr(centred.T, mode="r"), size)
 
     matrix = np.zeros((p, len(kept)))
     if len(kept):

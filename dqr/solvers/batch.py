@@ -17,6 +17,8 @@ from dqr.engine.dataset import Dataset
 from dqr.engine.threads import thread_map
 from dqr.typing import Floats
 
+_ROUNDING = 1e-14  # of a summed loss
+
 
 class Request(Protocol):
     @staticmethod
@@ -39,9 +41,10 @@ class Solution:
 
     def offer(self, params: Floats, loss: float) -> bool:
         """Take this fit unless it is worse by more than rounding."""
-        if not loss <= self.loss * (1 + 1e-14):
+        if not loss <= self.loss * (1 + _ROUNDING):
             return False
-        self.params, self.loss, self.gap = params, loss, min(self.gap, loss)
+        bound = max(self.loss * (1 - _ROUNDING) - self.gap, 0.0) if self.gap < np.inf else 0.0
+        self.params, self.loss, self.gap = params, loss, loss - bound
         return True
 
 

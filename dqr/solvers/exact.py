@@ -42,13 +42,15 @@ def begin(
     p = len(columns.names)
     capacity = max(plan.capacity(p) // len(taus), 12 * p)
     problems = [
-        Problem(tau, tail, overview, capacity, tol, seed)
+        Problem(tau, tail, overview, len(taus), capacity, tol, seed)
         for tau, tail in zip(taus, tails, strict=True)
     ]
     # Large samples take turns, since each is copied, and use the threads inside their solves.
     each = thread_map if overview.passes_are_cheap else map
     starts = list(each(partial(fit_sample, sample=sample, solve=_solve_reduced), problems))
-    return overview, sample.thin(plan.priority_rows(overview.moments.n_rows, p)), starts
+    if any(start.guess for start in starts):
+        sample = sample.thin(plan.priority_rows(overview.moments.n_rows, p))
+    return overview, sample, starts
 
 
 def steps(start: Start, sample: Sample, solve: ReducedSolver | None = None) -> Steps:
@@ -67,7 +69,7 @@ def _solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[
     """Many held rows are themselves a data set, which this solver makes short work of."""
     outer = problem.overview
     p, tail = outer.basis.rank, 0.5 if len(reduced.far_X) else problem.tail
-    if not p or len(reduced.w) <= 3 * plan.direct_rows(p, tail):
+    if not p or len(reduced.w) <= 6 * plan.direct_rows(p, tail):
         return solve_directly(problem, reduced, centre)
 
     def block(X: Floats, y: Floats, w: Floats, first_row: int) -> Block:
@@ -89,7 +91,7 @@ def _solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[
         sample = sample.joined(far_X, far.y, far.weights())
         overview = overview._replace(x_total=overview.x_total + far_X.sum(axis=0))
 
-    inner = problem._replace(tail=tail, overview=overview, tol=problem.tol / 10)
+    inner = problem._replace(tail=tail, overview=overview, n_problems=1, tol=problem.tol / 10)
     start = fit_sample(inner, sample, solve_directly)
     run_batch(data, [(steps(start, sample, solve_directly), start.solution)], _INNER_MAX_ITER)
     return outer.basis.matrix @ start.solution.params, start.solution.gap

@@ -56,12 +56,7 @@ def _steps(start: Start, sample: Sample, solution: Solution, tol: float) -> Step
 
         # The floor costs up to floor / 4 a row, so it falls with what there is left to gain.
         left = 100 * progress if bound is None else solution.gap
-        floor = min(floor, max(FL * left / weight, floor / 4))
+        floor = min(floor, max(left / weight, floor / 4))
         reweighted = centre + matrix @ np.linalg.lstsq(sums.gram, sums.moment, rcond=1e-15)[0]
         # Nesterov's momentum, dropped whenever the loss rises.
         centre, last = reweighted + streak / (streak + 3) * (reweighted - last), reweighted
-
-
-import os
-
-FL = float(os.environ.get("FL", 1))

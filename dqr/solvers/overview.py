@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from dqr.engine.dataset import Dataset, MemoryDataset
 from dqr.passes.moments import Moments
 from dqr.passes.reach import Reach
 from dqr.passes.rows import Rows
-from dqr.passes.survey import draw, rank_witnesses, survey_block
+from dqr.passes.survey import Survey, Surveyor, draw, pilot_moments, rank_witnesses
 from dqr.solvers import plan, small
 from dqr.solvers.basis import EPS, Basis, find_basis
 from dqr.typing import Floats
@@ -81,35 +82,26 @@ def survey(
     data: Dataset, columns: Columns, tail: float, seed: int, basis: Basis | None = None
 ) -> tuple[Overview, Sample]:
     """Check the data, draw a sample, and leave every block with the reach of its rows."""
-    p, seed = len(columns.names), derive_seed(seed, "survey")
-    capacity = plan.capacity(p)
-    early_size = partial(
-        _share_of_sample, n_blocks=data.n_blocks, room=data.room, tail=tail, most=0.9 * capacity
-    )
-    moments, n_dropped, held = data.reduce(
-        partial(
-            survey_block,
-            names=[*columns.names, columns.response],
-            sample_size=None if isinstance(data, MemoryDataset) else early_size,
-            capacity=capacity,
-            seed=seed,
-        )
-    )
-    if not moments.n_rows:
+    p = len(columns.names)
+    surveyor = Surveyor([*columns.names, columns.response], plan.capacity(p), derive_seed(seed))
+    (moments, n_dropped, held), attached = _first_pass(data, surveyor, columns.intercept, tail)
+    if held is None or not moments.n_rows:
         dropped = f" ({n_dropped} had missing values)" if n_dropped else ""
         raise ValueError(
             f"There are no rows to fit{dropped}: at least 1 sample must have a non-zero weight."
         )
 
-    size = min(plan.sample_rows(moments.n_rows, p, tail, data.resident), 0.9 * capacity)
-    complete = size >= moments.n_rows
     reach = Reach.of(moments, columns.intercept)
-    # Very uneven blocks mislead the early draw about the size of the whole.
-    attached = None
-    if held is None or held.n_rows < (size if complete else size / 4):
+    reach = attached if attached is not None and attached.suits(reach) else reach
+    size = plan.sample_rows(moments.n_rows, p, tail, data.resident, surveyor.capacity)
+    complete = size >= moments.n_rows
+    # A poor guess at the reach, or very uneven blocks, can leave the sample far off its size.
+    too_many = data.resident and held.n_rows > 4 * size
+    if too_many or held.n_rows < (size if complete else size / 4):
         if not complete:
             data.amend((attached := reach).attach)
-        held = data.reduce(partial(draw, moments=moments, size=size, capacity=capacity, seed=seed))
+        rate = np.inf if complete else size / moments.weight
+        held = data.reduce(partial(draw, rate=rate, capacity=surveyor.capacity, seed=surveyor.seed))
     sample = Sample.of(held.drain(), held.limit)
 
     part = sample if complete else sample.thin(30_000 + 20 * p)
@@ -134,6 +126,29 @@ def survey(
         passes_are_cheap=data.resident,
     )
     return overview, sample
+
+
+def _first_pass(
+    data: Dataset, surveyor: Surveyor, intercept: bool, tail: float
+) -> tuple[Survey, Reach | None]:
+    """The survey's sums and sample, and the reach that it left on the blocks, if any."""
+    if not isinstance(data, MemoryDataset):
+        share = partial(
+            _share_of_sample,
+            n_blocks=data.n_blocks,
+            room=data.room,
+            tail=tail,
+            capacity=surveyor.capacity,
+        )
+        return data.reduce(partial(surveyor.by_block, share=share)), None
+    n = data.peek(attrgetter("n_rows"))
+    size = plan.sample_rows(n, len(surveyor.names) - 1, tail, True, surveyor.capacity)
+    if size >= n:
+        return data.reduce(surveyor.whole), None
+    pilot = data.peek(partial(pilot_moments, stride=max(n // 2000, 1)))
+    with np.errstate(all="ignore"):  # the pass will name values that are not finite
+        reach, rate = Reach.of(pilot, intercept), size / (n * pilot.weight / pilot.n_rows)
+    return data.amend_and_reduce(partial(surveyor.by_guess, reach=reach, rate=rate)), reach
 
 
 def _reach_for(sample: Sample, reach: Reach, basis: Basis, intercept: bool) -> Reach:
@@ -177,8 +192,8 @@ def _full_rank_basis(
     return basis, witnesses
 
 
-def _share_of_sample(block: Block, n_blocks: int, room: float, tail: float, most: float) -> float:
+def _share_of_sample(block: Block, n_blocks: int, room: float, tail: float, capacity: int) -> float:
     """A block's part of the sample, supposing that all blocks are like it."""
     n, p = block.n_rows * n_blocks, block.X.n_columns
     n_bytes = 8 * n * (2 + sum(form.cost for form in block.X.forms))
-    return min(plan.sample_rows(n, p, tail, n_bytes < room), most) / n_blocks
+    return plan.sample_rows(n, p, tail, n_bytes < room, capacity) / n_blocks

@@ -23,20 +23,22 @@ def max_columns() -> int:
 
 def direct_rows(p: int, tail: float) -> float:
     """Up to this many rows, passes cost more than they save the small solver."""
-    return max(1e7 / (p * p + 25 * p + 400), 3 * _quick_sample(0, p, tail))
+    return max(2.5e6 / _solve_cost(p), 3 * _quick_sample(0, p, tail))
 
 
-def sample_rows(n: float, p: int, tail: float, passes_are_cheap: bool) -> float:
-    if n <= direct_rows(p, tail):
+def sample_rows(n: float, p: int, tail: float, passes_are_cheap: bool, capacity: int) -> float:
+    if n <= min(direct_rows(p, tail), capacity):
         return n
-    quick = _quick_sample(n, p, tail)
-    # Where passes are dear, go straight to a band. Its size falls as the sample's square root,
-    # and this is where the two are about equal (Portnoy and Koenker, 1997).
-    return quick if passes_are_cheap else max(quick, min((n * p) ** (2 / 3), n / 4))
+    size = _quick_sample(n, p, tail)
+    if not passes_are_cheap:
+        # Go straight to a band. Its size falls as the sample's square root, and this is where
+        # the two are about equal (Portnoy and Koenker, 1997).
+        size = max(size, min((n * p) ** (2 / 3), n / 4))
+    return min(size, 0.9 * capacity)
 
 
 def _quick_sample(n: float, p: int, tail: float) -> float:
-    return max(25 * p + sqrt(n * p) * min(1.0, 25 / p), 3 * p / tail)
+    return max(25 * p + sqrt(n * p) * min(2.5, 50 / p), 3 * p / tail)
 
 
 def newton_rows(n: int, p: int, tail: float, drift: float) -> float:
@@ -55,9 +57,17 @@ def band_rows(drift: float, p: int, margin: float = 4.5) -> float:
     return 2 * margin * drift + 10 * p
 
 
-def affordable_band(n: int, p: int) -> float:
-    """A band that costs about as much to solve as a pass over rows in memory."""
-    return max(40 * p, 0.7 * n * (p + 20) / (p * p + 25 * p + 400))
+def affordable_band(n: int, p: int, n_problems: int) -> float:
+    """A band that costs about as much to solve as one more pass over rows in memory."""
+    # In a batch, problems share the reading of X and the fixed cost of a pass.
+    pass_cost = 3e5 + 4 * n + (1e6 + n * (0.6 * p + 3)) / n_problems
+    rows = pass_cost / _solve_cost(p)
+    return max(50 * p, rows / (1 + rows * p / 2e6))  # rows cost more once they outgrow the cache
+
+
+def _solve_cost(p: int) -> float:
+    """Nanoseconds a row in the small solver. Only the ratio to the cost of a pass matters."""
+    return (p * p + 25 * p + 400) / 4
 
 
 def priority_rows(n: int, p: int) -> float:

@@ -24,7 +24,7 @@ from dqr.solvers.overview import Sample
 from dqr.solvers.problem import TIE_MARGIN, Problem, Reduced, ReducedSolver
 from dqr.typing import Floats
 
-_N_LIKELY_STEPS = 6
+_N_LIKELY_STEPS = 4
 
 
 class _Model(NamedTuple):
@@ -60,6 +60,7 @@ def priority_rounds(
             np.array(candidates),
             steps,
             _importance(problem, model, steps, size),
+            2 * size / overview.moments.weight,
             jitter,
             derive_seed(problem.seed, "jitter"),
             derive_seed(problem.seed, solution.n_iter),

@@ -20,7 +20,8 @@ class Problem(NamedTuple):
     tau: float
     tail: float  # the share of rows on the thinner side of the fit
     overview: Overview
-    capacity: int  # rows that this problem may hold
+    n_problems: int  # in its batch
+    capacity: int  # rows that it may hold
     tol: float
     seed: int
 
@@ -88,10 +89,12 @@ def solve_directly(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[
     basis = problem.overview.basis
     if not basis.rank:
         return np.zeros_like(centre), 0.0
-    Z, residuals = basis.rows(reduced.X, reduced.w), reduced.residuals * reduced.w
-    if len(reduced.far_X):
-        Z = np.concatenate([Z, basis.rows(reduced.far_X)], axis=1)
-        residuals = np.concatenate([residuals, reduced.far_residuals])
+    m = len(reduced.w)
+    Z = np.empty((basis.rank, m + len(reduced.far_X)))
+    np.matmul(basis.matrix.T, reduced.X.T, out=Z[:, :m])
+    Z[:, :m] *= reduced.w
+    Z[:, m:] = basis.rows(reduced.far_X)
+    residuals = np.concatenate([reduced.residuals * reduced.w, reduced.far_residuals])
     noise = TIE_MARGIN * problem.overview.rounding(centre) * small.typical_size(reduced.w, 0.0)
     step, gap, _ = small.minimise(Z, residuals, problem.tau, noise)
     return basis.matrix @ step, gap

@@ -31,7 +31,8 @@ def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
     n, p = overview.moments.n_rows, overview.basis.rank
     complete = len(sample.y) == n and bool(np.isinf(sample.chance).all())
     if not complete:
-        sample = sample.thin(plan.sample_rows(n, p, problem.tail, overview.passes_are_cheap))
+        size = plan.sample_rows(n, p, problem.tail, overview.passes_are_cheap, len(sample.y))
+        sample = sample.thin(size)
     counts = sample.counts
     weights, params = sample.w * counts, overview.start.copy()
     residuals = sample.y - sample.X @ params

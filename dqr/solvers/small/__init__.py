@@ -62,7 +62,10 @@ def _minimise_at_scale(Z: Floats, y: Floats, tau: float, scale: float, finest: f
         return _finish(Z, y, tau, _FIRST * scale, finest)
 
     mu = _COARSE * scale
-    start, y, _, _ = _follow_path(Z, y, tau, _FIRST * scale, mu)
+    start, _ = interior_point(Z, y, tau, _FIRST * scale, mu)
+    if not np.abs(start).max() < 1e4 * scale:
+        start = _follow_path(Z, y, tau, 100 * scale, mu)[0]
+    y = y - start @ Z
     sizes = np.abs(y)
     distance = sizes / np.sqrt(np.einsum("ji,ji->i", Z, Z) + 1e-300)
     doubtful = (distance <= np.partition(distance, n_doubtful)[n_doubtful]) | (sizes < mu)
@@ -86,10 +89,11 @@ def _minimise_at_scale(Z: Floats, y: Floats, tau: float, scale: float, finest: f
 
 
 def _finish(Z: Floats, y: Floats, tau: float, mu: float, scale: float) -> Vertex:
-    inner, residuals, duals, inner_gap = _follow_path(Z, y, tau, mu, _FINE * scale)
+    fine = _FINE * scale * min(tau, 1 - tau)  # the loss is this much smaller than the residuals
+    inner, residuals, duals, inner_gap = _follow_path(Z, y, tau, mu, fine)
     move, fitted = nearest_vertex(Z, residuals, 100 * _FINE * scale)
     gap = duality_gap(Z, residuals, tau, duals)
-    if gap <= inner_gap + 10 * _FINE * scale * len(y):
+    if gap <= inner_gap + 2 * fine * len(y):
         return Vertex(inner + move, gap, fitted)
     return Vertex(inner, inner_gap, fitted)
 

@@ -1,0 +1,21 @@
+# Times quantreg on a file of doubles (y, then X, by column), and overwrites the file with the
+# best time and the coefficients. Arguments: the file, its rows, the method, the quantiles.
+suppressMessages(library(quantreg))
+args <- commandArgs(trailingOnly = TRUE)
+path <- args[1]
+data <- matrix(readBin(path, "double", file.size(path) / 8), nrow = as.integer(args[2]))
+y <- data[, 1]
+X <- data[, -1]
+taus <- as.numeric(args[-(1:3)])
+
+fit <- switch(args[3],
+  pfn = function() rq.fit.pfn(X, y, taus)$coefficients,
+  pfnb = function() rq.fit.pfnb(X, y, taus)$coefficients
+)
+times <- c()
+while (length(times) < 200 && sum(times) < (if (length(times) >= 3) 3 else 12)) {
+  start <- Sys.time()
+  coefficients <- suppressWarnings(fit())
+  times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+}
+writeBin(c(min(times), as.vector(coefficients)), path)
