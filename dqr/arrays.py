@@ -1,6 +1,7 @@
 """The few array operations that the array API standard leaves out or makes slow."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,11 @@ def namespace(array: Array) -> ModuleType:
 def beside(values: Any, reference: Array) -> Array:
     """Host values as an array of the same library and device as `reference`."""
     return namespace(reference).asarray(values, device=array_api_compat.device(reference))
+
+
+def current_device_of(array: Array) -> AbstractContextManager[Any]:
+    """CuPy works on one current GPU per thread, which must be the array's."""
+    return array.device if array_api_compat.is_cupy_array(array) else nullcontext()
 
 
 def to_host(*arrays: Array) -> Sequence[Floats]:
@@ -50,11 +56,11 @@ def product(a: Array, b: Array) -> Array:
 
 
 def row_sums(values: Array) -> Array:
-    """Sums along the last axis."""
-    length = values.shape[-1]
-    if isinstance(values, np.ndarray) and length <= len(_ONES):
-        return np.dot(values, _ONES[:length])  # three times as fast as `sum`
-    return namespace(values).sum(values, axis=-1)
+    """Sums along the last axis, by BLAS, which beats `sum` on a few long rows."""
+    xp, length = namespace(values), values.shape[-1]
+    if xp is np and length <= len(_ONES):
+        return np.dot(values, _ONES[:length])
+    return product(values, xp.ones(length, dtype=xp.float64, device=values.device))
 
 
 def take_rows(array: Array, rows: Array) -> Array:

@@ -18,7 +18,8 @@ class Block(NamedTuple):
     w: Array | None = None  # positive; None means all ones
     first_row: int = 0  # rows are numbered from here when random draws are keyed on them
     n_dropped: int = 0  # rows left out for a missing value
-    reach: Array | None = None  # see `dqr.passes.reach`
+    reach: Array = None  # from the survey on; see `dqr.passes.reach`
+    checksum: int | None = None  # for input that could change between reads
 
     @property
     def n_rows(self) -> int:

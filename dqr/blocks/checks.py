@@ -37,10 +37,8 @@ def check_columns(
     xp = namespace(like)
     for _, tile in X.tiles(xp is np):
         (squares,) = to_host(tile.squared().project(beside(np.ones((1, tile.n_rows)), like)))
-        for column in np.flatnonzero(~(squares[0] < LARGEST**2)):
-            check_values(
-                tile.dense(like)[:, int(column)], f"Column {names[column]!r}", allow_missing
-            )
+        for column in np.flatnonzero(~(squares[0] < LARGEST**2)).tolist():
+            check_values(tile.dense(like)[:, column], f"Column {names[column]!r}", allow_missing)
 
 
 def raise_for_values(block: Block, names: Sequence[str]) -> NoReturn:

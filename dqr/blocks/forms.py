@@ -6,6 +6,8 @@ are (problems, rows).
 
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from dqr.arrays import as_float, beside, namespace, product, take_rows
 from dqr.typing import Array
 
@@ -98,8 +100,8 @@ class Codes(NamedTuple):
         return self._replace(values=take_rows(self.values, rows))
 
     def dense(self) -> Array:
-        levels = beside(range(self.has_baseline, self.n_levels), self.values)
-        return as_float(self.values[:, None] == levels)
+        levels = beside(np.arange(self.has_baseline, self.n_levels), self.values)
+        return as_float(levels[:, None] == self.values).T  # by column, so that joining is quick
 
     def squared(self) -> Self:
         return self

@@ -40,7 +40,7 @@ class Formula(NamedTuple):
         lhs, rhs = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
         if isinstance(lhs, tuple) or isinstance(rhs, tuple):
             raise ValueError("'|' is not supported in formulas. Add factors with '+'.")
-        if lhs is None or len(lhs) != 1 or len(lhs[0].factors) != 1:
+        if lhs is None or rhs is None or len(lhs) != 1 or len(lhs[0].factors) != 1:
             raise ValueError(f"The formula needs one response, as in 'y ~ x', but is {text!r}.")
         terms = formulaic.SimpleFormula([term for term in rhs if intercept or term != "1"])
         response = Expression.of(lhs[0].factors[0])

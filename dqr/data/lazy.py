@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -10,9 +11,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from dask.core import flatten
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
-from dqr.arrays import namespace
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -24,11 +24,11 @@ from dqr.data.partitions import (
     pair,
     rows_of,
 )
-from dqr.engine.dataset import split_rows
-from dqr.engine.graph import Graph, GraphDataset
-from dqr.engine.runners import current_runner
+from dqr.engine.graph import GraphDataset, Source
+from dqr.engine.runners import Graph
 
 _SMALLEST_BLOCK = 2**21  # entries; a task costs about as much as a pass over this many
+_LARGEST_CHUNK = 2**24  # entries
 _UNKNOWN_ROWS = 2**36  # row numbers set aside for a partition of unknown length
 
 
@@ -36,6 +36,7 @@ class Chunks(NamedTuple):
     graph: Graph
     keys: list[Any]
     lengths: Sequence[int] | None
+    held: dict[str, Any]  # the chunks themselves, for input that is in memory
 
 
 def is_frame(collection: object) -> bool:
@@ -54,7 +55,7 @@ def example_of(X: Any) -> Any:
 
 
 def open_lazy(X: Any, y: Any, w: Any) -> GraphDataset:
-    """Rows are paired by position. At least one of the three is a Dask collection."""
+    """Rows are paired by position. Any of the three may be in memory."""
     if is_frame(X):
         X, y, w = _in_one_frame(X, y, w)
     inputs = {
@@ -83,7 +84,9 @@ def open_lazy(X: Any, y: Any, w: Any) -> GraphDataset:
         )
         tasks = [Task((name, i), _pair, X[i], y[i], w[i], edges[i]) for i in range(len(X))]
     graph.update((task.key, task) for task in tasks)
-    data = GraphDataset(graph, [task.key for task in tasks], current_runner(), _checksum)
+    held = {key: value for chunks in inputs.values() for key, value in chunks.held.items()}
+    keys = [task.key for task in tasks]
+    data = GraphDataset(Source(graph, keys, held))
     data.n_passes = n_passes
     return data
 
@@ -122,32 +125,34 @@ def _attach(frame: pd.DataFrame, values: pd.Series, column: str) -> pd.DataFrame
 def _chunks(values: Any, name: str) -> Chunks:
     if is_frame(values):
         parts = values.to_delayed()
-        return Chunks(dict(parts[0].__dask_graph__()), [part.key for part in parts], None)
+        return Chunks(dict(parts[0].__dask_graph__()), [part.key for part in parts], None, {})
     if is_lazy(values):
         if values.ndim == 2:
             values = values.rechunk({1: -1})
         keys = list(flatten(values.__dask_keys__()))
         graph = dict(da.optimize(values.__dask_graph__(), keys))
-        return Chunks(graph, keys, None if np.isnan(values.shape[0]) else values.chunks[0])
+        return Chunks(graph, keys, None if np.isnan(values.shape[0]) else values.chunks[0], {})
     if name != "X":
         values = as_vector(values, name)
-    cuts, label = split_rows(values.shape[0], values.shape[-1] if name == "X" else 1), uuid4().hex
-    nodes = [DataNode((f"dqr-data-{label}", i), rows_of(values, cut)) for i, cut in enumerate(cuts)]
-    graph = {node.key: node for node in nodes}
-    return Chunks(graph, list(graph), [cut.stop - cut.start for cut in cuts])
+    n_rows, label = values.shape[0], uuid4().hex
+    # Enough chunks to spread over a cluster, and each small enough to send.
+    n_chunks = max(min(n_rows // 10_000, 16), n_rows * prod(values.shape[1:]) // _LARGEST_CHUNK, 1)
+    edges = [n_rows * i // n_chunks for i in range(n_chunks + 1)]
+    held = {f"dqr-input-{label}-{a}": rows_of(values, slice(a, b)) for a, b in pairwise(edges)}
+    return Chunks({}, list(held), np.diff(edges).tolist(), held)
 
 
 def _with_lengths(inputs: dict[str, Chunks]) -> dict[str, Chunks]:
     """Count the rows of the chunks whose lengths are unknown, in one pass."""
     graph, name = {}, f"dqr-length-{uuid4().hex}"
-    keys = []
+    keys: list[Any] = []
     for label, chunks in inputs.items():
         if chunks.lengths is None:
             graph.update(chunks.graph)
             for i, key in enumerate(chunks.keys):
                 keys.append((name, len(keys)))
                 graph[keys[-1]] = Task(keys[-1], _length, TaskRef(key), label, i)
-    with GraphDataset(graph, keys, current_runner(), len) as data:
+    with GraphDataset(Source(graph, keys, {})) as data:
         found = data.reduce(dict)
     return {
         label: chunks._replace(
@@ -207,31 +212,3 @@ def _join(pieces: list[Any], cuts: list[tuple[int, int, int]]) -> Any:
 
 def _pair(X: Any, y: Any, w: Any, first_row: int) -> Partition:
     return pair(as_features(X, min_rows=0), y, w, first_row)
-
-
-def _checksum(partition: Partition) -> int:
-    """Sensitive to every value and to its pairing with y, but not to the order of the rows."""
-    X = partition.X
-    if isinstance(X, pd.DataFrame):
-        columns = [_column_bits(column) for _, column in X.items()]
-    elif is_sparse(X):
-        columns = [_bits(X @ namespace(X.data).linspace(1, 2, X.shape[1]))]
-    else:
-        columns = [_bits(X).sum(axis=1, dtype=np.uint64)]
-    columns += [_bits(values) for values in (partition.y, partition.w) if values is not None]
-    rows = namespace(columns[0]).ones(X.shape[0], dtype=np.uint64)
-    for column in columns:
-        rows += column
-    # Round numbers differ only in their high bits, which the square would push out.
-    rows ^= rows >> 32
-    return int((rows * rows * rows).sum())
-
-
-def _column_bits(column: pd.Series) -> Any:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubmM":
-        return _bits(column.to_numpy())
-    return pd.util.hash_pandas_object(column, index=False).to_numpy()
-
-
-def _bits(values: Any) -> Any:
-    return values.view(f"u{values.dtype.itemsize}")

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from array_api_compat import is_torch_array
 
-from dqr.arrays import beside, namespace
+from dqr.arrays import beside, current_device_of, namespace
 from dqr.blocks.checks import check_columns
 from dqr.blocks.matrix import Matrix
 from dqr.data.designs import Design
@@ -35,7 +36,9 @@ def map_rows(function: RowFunction, X: Any, estimator: str) -> Any:
     if is_lazy(X):
         return _map_lazily(function, X, columns)
     if columns is None:
-        return _in_threads(inputs.X, function)
+        with current_device_of(device_reference(inputs.X)):
+            values = _in_threads(inputs.X, function)
+        return import_module("torch").from_dlpack(values) if is_torch_array(X) else values
     result = _labelled(_in_threads(inputs.X[columns], function), inputs.X.index, function)
     if not is_foreign_table(X):
         return result

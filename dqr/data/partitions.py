@@ -1,6 +1,5 @@
 """X, y and weights of any kind, cut into partitions whose rows correspond."""
 
-import sys
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -8,7 +7,6 @@ import array_api_compat
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.utils import check_array
 
 from dqr.arrays import as_float, beside, download, namespace, take_rows
 from dqr.engine.devices import import_cupy
@@ -44,7 +42,7 @@ def is_sparse(value: object) -> bool:
 
 
 def as_features(X: Any, min_rows: int = 1) -> Any:
-    """In-memory X as a pandas frame, a float64 CSR matrix or a 2-D array, copied only if need be."""
+    """In-memory X as a pandas frame, a float64 CSR matrix or a 2-D array; if possible, a view."""
     if is_foreign_table(X):
         if not hasattr(X, "to_pandas"):
             raise TypeError(
@@ -55,13 +53,15 @@ def as_features(X: Any, min_rows: int = 1) -> Any:
     if isinstance(X, pd.DataFrame):
         return X
     if is_sparse(X):
-        return X.tocsr().astype(np.float64, copy=False)
+        return X.tocsr() if X.dtype == np.float64 else X.tocsr().astype(np.float64)
     X = _from_torch(X)
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
-    plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and X.size
-    if (plain or _on_device(X)) and X.ndim == 2:
+        X = np.ma.filled(X.astype(float), np.nan)
+    plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and X.size >= min_rows
+    if (plain or on_device(X)) and X.ndim == 2:
         return X
+    from sklearn.utils import check_array  # here, so that workers need not load it
+
     return check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
 
 
@@ -75,8 +75,8 @@ def as_vector(values: Any, name: str) -> Array:
     if isinstance(values, pd.Series):
         values = column_values(values, name)
     elif np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
-    elif not _on_device(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    elif not on_device(values):
         values = np.asarray(values)
         if values.dtype.kind not in "fiub" and values.ndim:
             values = column_values(pd.Series(values.ravel()), name).reshape(values.shape)
@@ -115,7 +115,7 @@ def pair(X: Any, y: Any, w: Any, first_row: int = 0) -> Partition:
             if namespace(values) is not namespace(like := device_reference(X)):
                 values = beside(values if namespace(values) is np else download(values), like)
         vectors.append(values)
-    return Partition(X, *vectors, first_row)
+    return Partition(X, vectors[0], vectors[1], first_row)
 
 
 def check_lengths(n_rows: int, n_values: int, name: str) -> None:
@@ -143,7 +143,8 @@ def device_reference(X: Any) -> Array:
     return X.data if is_sparse(X) else X
 
 
-def _on_device(values: object) -> bool:
+def on_device(values: object) -> bool:
+    """Whether it is an array of some other library than NumPy."""
     return not isinstance(values, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(
         values
     )
@@ -151,10 +152,9 @@ def _on_device(values: object) -> bool:
 
 def _from_torch(values: Any) -> Any:
     """A tensor's memory as a NumPy or CuPy array."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(values, torch.Tensor):
+    if not array_api_compat.is_torch_array(values):
         return values
     values = values.detach()
-    if values.dtype == torch.bfloat16:  # which neither library has
+    if str(values.dtype) == "torch.bfloat16":  # which neither library has
         values = values.float()
     return import_cupy().from_dlpack(values) if values.is_cuda else values.cpu().numpy()

@@ -1,16 +1,30 @@
 """Any input, as a data set of blocks and the design that made them."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from dqr.arrays import current_device_of
+from dqr.blocks.checksum import with_checksum
 from dqr.data.designs import Design, WholeArray, table_design
 from dqr.data.encoding import encode, usable_rows
-from dqr.data.partitions import Named, Partition, as_features, is_lazy, pair, rows_of
+from dqr.data.partitions import (
+    Named,
+    Partition,
+    as_features,
+    device_reference,
+    is_lazy,
+    on_device,
+    pair,
+    rows_of,
+)
+from dqr.engine import devices
 from dqr.engine.dataset import Dataset, MemoryDataset, split_rows
+from dqr.engine.devices import Device
+from dqr.engine.runners import on_dask_cuda_cluster
 
 
 class Inputs(NamedTuple):
@@ -47,15 +61,39 @@ class Inputs(NamedTuple):
         return [name for name in self.example.columns if name not in self.named]
 
     @property
+    def is_lazy(self) -> bool:
+        return any(map(is_lazy, (self.X, self.y, self.w)))
+
+    @property
+    def on_device(self) -> bool:
+        """Whether X lies on an accelerator already."""
+        X = self.X._meta if is_lazy(self.X) else self.X
+        return on_device(device_reference(X))
+
+    @property
     def response_name(self) -> str:
         name = self.y.column if isinstance(self.y, Named) else getattr(self.y, "name", None)
         is_token = is_lazy(self.y) and not hasattr(self.y, "map_partitions")
         return "y" if name is None or is_token else str(name)
 
 
+class Handling(NamedTuple):
+    """What becomes of the rows on their way into blocks."""
+
+    drop: bool  # leave out incomplete rows
+    device: Device
+
+
+def choose_device(name: str, inputs: Inputs) -> Device:
+    """By default follow the data, and use the GPUs of a dask-cuda cluster."""
+    if name == "auto":
+        name = "cuda" if inputs.on_device or on_dask_cuda_cluster() else "cpu"
+    return devices.CUDA if name == "cuda" else devices.CPU
+
+
 @contextmanager
 def training_data(
-    inputs: Inputs, formula: str | None, intercept: bool, drop: bool, max_columns: int
+    inputs: Inputs, formula: str | None, intercept: bool, handling: Handling, max_columns: int
 ) -> Iterator[tuple[Dataset, Design]]:
     """Learn a design from the data, reading it only if levels or transforms require that."""
     columns, parsed = inputs.features, None
@@ -71,7 +109,7 @@ def training_data(
             intercept + (inputs.example.shape[1] if columns is None else len(columns)), max_columns
         )
 
-    with _open(inputs, columns, drop) as data:
+    with _open(inputs, columns, handling) as data:
         if parsed is not None:
             design = formula_design(data, parsed, inputs.example[columns], max_columns)
         elif columns is not None:
@@ -79,19 +117,21 @@ def training_data(
         else:
             design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
         _check_width(len(design.names), max_columns)
-        data.amend(partial(encode, design=design, drop=drop))
+        _into_blocks(data, inputs, design, handling)
         yield data, design
 
 
 @contextmanager
-def held_out_data(inputs: Inputs, design: Design, drop: bool, estimator: str) -> Iterator[Dataset]:
+def held_out_data(
+    inputs: Inputs, design: Design, handling: Handling, estimator: str
+) -> Iterator[Dataset]:
     """New data, through a design that was learnt before."""
     columns = conform(inputs, design, estimator)
     if columns is not None and design.response is not None:
         columns = list(dict.fromkeys([*columns, *design.response.columns]))
         _require(inputs, columns)
-    with _open(inputs, columns, drop) as data:
-        data.amend(partial(encode, design=design, drop=drop))
+    with _open(inputs, columns, handling) as data:
+        _into_blocks(data, inputs, design, handling)
         yield data
 
 
@@ -114,25 +154,46 @@ def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | 
     return features
 
 
-def _open(inputs: Inputs, columns: list[Hashable] | None, drop: bool) -> Dataset:
+@contextmanager
+def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) -> Iterator[Dataset]:
     X, y, w, _ = inputs
     data: Dataset
-    if any(map(is_lazy, (X, y, w))):
+    # Rows in memory that are bound for a GPU may not all fit there, and so are streamed too.
+    streamed = handling.device is not devices.CPU and not inputs.on_device
+    if streamed or inputs.is_lazy:
         from dqr.data.lazy import open_lazy
 
         if columns is not None:  # so that other columns are never read
             X = X[list(dict.fromkeys([*columns, *inputs.named]))]
         data = open_lazy(X, y, w)
+    elif inputs.on_device:
+        data = MemoryDataset([pair(X, y, w)])
     else:
-        whole = pair(X, y, w)
+        X, y, w = pair(X, y, w)[:3]
         cuts = split_rows(X.shape[0], X.shape[1] if columns is None else len(columns))
         data = MemoryDataset(
-            [Partition(*(rows_of(v, cut) for v in whole[:3]), cut.start) for cut in cuts]
+            [
+                Partition(rows_of(X, cut), rows_of(y, cut), rows_of(w, cut), cut.start)
+                for cut in cuts
+            ]
         )
-    if drop or w is not None or columns is not None:
-        name = f"sample_weight {w.column!r}" if isinstance(w, Named) else "sample_weight"
-        data.amend(partial(usable_rows, columns=columns, drop=drop, weight_name=name))
-    return data
+    with data, nullcontext() if is_lazy(X) else current_device_of(device_reference(X)):
+        if handling.drop or w is not None or columns is not None:
+            name = (
+                f"sample_weight {inputs.w.column!r}"
+                if isinstance(inputs.w, Named)
+                else "sample_weight"
+            )
+            data.amend(partial(usable_rows, columns=columns, drop=handling.drop, weight_name=name))
+        yield data
+
+
+def _into_blocks(data: Dataset, inputs: Inputs, design: Design, handling: Handling) -> None:
+    data.amend(partial(encode, design=design, drop=handling.drop))
+    if inputs.is_lazy:
+        data.amend(with_checksum)
+    if inputs.on_device or handling.device is not devices.CPU:
+        data.move(handling.device)
 
 
 def _named(values: Any, example: Any) -> Any:

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, Self, TypeVar
 
 from dqr import config
+from dqr.engine.devices import Device
 from dqr.engine.progress import Progress
 from dqr.engine.threads import thread_map
 
@@ -31,15 +32,12 @@ def add_all(results: Iterable[T]) -> T:
 class Dataset(ABC):
     """Blocks, wherever they lie. Use it as a context manager, which frees them."""
 
+    room = float("inf")  # bytes of blocks that can stay in memory between passes
+
     def __init__(self, n_blocks: int) -> None:
         self.n_blocks = n_blocks
         self.n_passes = 0
         self.progress = Progress()
-
-    @property
-    @abstractmethod
-    def room(self) -> float:
-        """Bytes of blocks that can stay in memory between passes."""
 
     @property
     @abstractmethod
@@ -49,6 +47,9 @@ class Dataset(ABC):
     @abstractmethod
     def amend(self, step: Callable[[Any], Any]) -> None:
         """Make later passes see `step(block)` in place of each block."""
+
+    def move(self, device: Device) -> None:
+        self.amend(device.move)
 
     def reduce(self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
@@ -69,7 +70,6 @@ class Dataset(ABC):
 class MemoryDataset(Dataset):
     """Blocks that this process holds already, visited by its threads."""
 
-    room = float("inf")
     resident = True
 
     def __init__(self, blocks: Sequence[Any]) -> None:

@@ -1,9 +1,10 @@
 """Blocks that come from a Dask graph: those that fit stay resident, and the rest are re-read."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 import dask.array
@@ -11,36 +12,29 @@ from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
 from dqr import config
-from dqr.engine.dataset import Dataset, add, add_all
-from dqr.engine.progress import Progress
+from dqr.engine.dataset import Dataset, add_all
+from dqr.engine.devices import CPU, Device
+from dqr.engine.runners import Graph, current_runner
 
 T = TypeVar("T")
-Graph = dict[Any, Any]
 Step = Callable[[Any], Any]
 
 _FAN_IN = 8
-_READ_COPIES = 4  # a block, and what a reader makes on the way to it
+_READ_COPIES = 5  # a block, and what a reader makes on the way to it
+_ATTEMPTS = 4
 
 
-class Runner(Protocol):
-    """Where a graph runs."""
+class Source(NamedTuple):
+    """The partitions that `keys` name. Tasks of `graph` may refer to `held` values by key."""
 
-    n_threads: int
-    n_streams: int  # how many partial sums the client takes, one by one
-
-    def free_memory(self) -> float: ...
-
-    def run(
-        self, graph: Graph, results: list[Any], keep: list[Any], progress: Progress
-    ) -> tuple[Iterator[Any], list[Any]]:
-        """The values of `results` in order, and for `keep`, handles that tasks can take."""
-
-    def close(self) -> None: ...
+    graph: Graph
+    keys: Sequence[Any]
+    held: dict[str, Any]  # in the client's memory
 
 
 class _Visit(NamedTuple):
     result: Any
-    checksum: int
+    checksum: int | None
     kept: dict[int, int]  # bytes, by block
 
 
@@ -50,33 +44,20 @@ class _Slot(NamedTuple):
 
 
 class GraphDataset(Dataset):
-    """The partitions that `keys` name in `graph`.
+    """Passes keep no state on the workers but the blocks, which Dask can make again.
 
-    `checksum` is taken of each partition as it is read, so that a pass that sees other rows
-    than the first one did fails instead of certifying a mixture.
+    Blocks' checksums are added up with the results, so that a pass that sees other rows than
+    the one before fails instead of certifying a mixture.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        keys: Sequence[Hashable],
-        runner: Runner,
-        checksum: Callable[[Any], int],
-    ) -> None:
-        super().__init__(len(keys))
-        self._graph, self._keys, self._runner, self._checksum = graph, keys, runner, checksum
+    def __init__(self, source: Source) -> None:
+        super().__init__(len(source.keys))
+        self._source, self._runner = source, current_runner()
         self._steps: list[Step] = []
         self._slots: dict[int, _Slot] = {}
         self._settled = False  # whether the slots hold all that fits, with every step applied
-        self._expected: int | None = None
-        self._room = config.resident_memory()
-        self._reserve = 0
-        if self._room is None:
-            self._room, self._reserve = int(runner.free_memory()), _READ_COPIES * runner.n_threads
-
-    @property
-    def room(self) -> float:
-        return self._room or 0
+        self._checksum: int | None = None
+        self._measure(CPU)
 
     @property
     def resident(self) -> bool:
@@ -86,61 +67,77 @@ class GraphDataset(Dataset):
         self._steps.append(step)
         self._settled = False
 
+    def move(self, device: Device) -> None:
+        super().move(device)
+        self._measure(device)
+
+    def _measure(self, device: Device) -> None:
+        free = self._runner.free_memory(device)  # also shows at once if there is no such device
+        setting = config.resident_memory()
+        self.room = max(free, 0) if setting is None else setting
+        self._reserve = _READ_COPIES * self._runner.n_threads if setting is None else 0
+
     def _reduce(self, function: Callable[[Any], T]) -> T:
-        name = uuid4().hex
-        graph = {} if self.resident else dict(self._graph)
-        results, keep = [], []
-        for i in range(self.n_blocks):
-            # Blocks are about alike, so block i fits if i + 1 like it would.
-            limit = None if self._settled else self.room / (i + 1 + self._reserve)
-            slot = self._slots.get(i)
-            visit = partial(
-                _visit,
-                steps=self._steps[slot.n_steps if slot else 0 :],
-                function=function,
-                checksum=None if slot else self._checksum,
-                index=i,
-                limit=limit,
-            )
-            key = (f"dqr-visit-{name}", i)
-            graph[key] = Task(key, visit, slot.handle if slot else TaskRef(self._keys[i]))
-            if limit is not None:
-                keep.append(_then(graph, (f"dqr-block-{name}", i), itemgetter(1), key))
-                key = _then(graph, (f"dqr-result-{name}", i), itemgetter(0), key)
-            results.append(key)
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._attempt(function)
+            except CancelledError as error:
+                # Dask cancels what depends on scattered data when the worker that had it dies.
+                self._slots, self._settled, cause = {}, False, str(error)
+        raise RuntimeError(
+            f"The cluster lost part of the input and cannot make it again ({cause}). Data from "
+            "`client.scatter` dies with its worker: pass the array or frame itself instead."
+        )
 
-        while len(results) > self._runner.n_streams:
-            groups = [results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN)]
-            level = f"dqr-sum-{len(groups)}-{name}"
-            results = [_then(graph, (level, i), _sum, *group) for i, group in enumerate(groups)]
-        # Fusing each read with its visit means that a thread holds one partition at a time.
-        graph = dask.array.optimize(graph, results + keep)
-
+    def _attempt(self, function: Callable[[Any], T]) -> T:
+        graph, results, keep = self._graph(function)
         values, handles = self._runner.run(graph, results, keep, self.progress)
-        total: Any = None
-        for value in values:
-            total = add(total, value)
-        self._verify(total.checksum)
-        if keep:
-            self._keep(total.kept, handles)
-        return total.result
-
-    def _verify(self, checksum: int) -> None:
-        if self._expected is not None and (checksum - self._expected) % 2**64:
+        total: _Visit = add_all(values)
+        checksum = None if total.checksum is None else total.checksum % 2**64
+        if self._checksum not in (None, checksum):
             raise ValueError(
                 "The input's rows changed between two passes. A file was rewritten, or the "
                 "input draws random numbers each time it is computed. Persist it or write it "
                 "to disk, and fit again."
             )
-        self._expected = checksum
+        self._checksum = checksum
+        if keep:
+            self._slots, used = {}, 0
+            for i, size in total.kept.items():
+                if (used := used + size) <= self.room:
+                    self._slots[i] = _Slot(handles[i], len(self._steps))
+            self._settled = True
+        return total.result
 
-    def _keep(self, sizes: dict[int, int], handles: list[Any]) -> None:
-        self._slots, used = {}, 0
-        for i, size in sizes.items():
-            used += size
-            if used <= self.room:
-                self._slots[i] = _Slot(handles[i], len(self._steps))
-        self._settled = True
+    def _graph(self, function: Step) -> tuple[Graph, list[Any], list[Any]]:
+        """One pass, with the keys of its partial sums and of the blocks that it may keep."""
+        source, name = self._source, uuid4().hex
+        graph = {} if self.resident else source.graph | self._runner.place(source.held)
+        results, keep = [], []
+
+        def then(key: tuple[str, int], function: Callable[..., Any], *inputs: Any) -> Any:
+            graph[key] = Task(key, function, *inputs)
+            return key
+
+        for i in range(self.n_blocks):
+            # Blocks are about alike, so block i fits if i + 1 like it would.
+            limit = None if self._settled else self.room / (i + 1 + self._reserve)
+            slot = self._slots.get(i)
+            steps = self._steps[slot.n_steps if slot else 0 :]
+            visit = partial(_visit, steps, function, i, limit)
+            block = slot.handle if slot else TaskRef(source.keys[i])
+            key = then((f"dqr-visit-{name}", i), visit, block)
+            if limit is not None:
+                keep.append(then((f"dqr-block-{name}", i), itemgetter(1), TaskRef(key)))
+                key = then((f"dqr-result-{name}", i), itemgetter(0), TaskRef(key))
+            results.append(key)
+
+        while len(results) > self._runner.n_streams:
+            groups = [results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN)]
+            level = f"dqr-sum-{len(groups)}-{name}"
+            results = [then((level, i), _sum, *map(TaskRef, keys)) for i, keys in enumerate(groups)]
+        # Fusing each read with its visit means that a thread holds one partition at a time.
+        return dask.array.optimize(graph, results + keep), results, keep
 
     def __exit__(self, *error: object) -> None:
         self._slots.clear()
@@ -148,31 +145,17 @@ class GraphDataset(Dataset):
         super().__exit__(*error)
 
 
-def _then(graph: Graph, key: Any, function: Callable[..., Any], *inputs: Any) -> Any:
-    graph[key] = Task(key, function, *map(TaskRef, inputs))
-    return key
-
-
 def _sum(*visits: _Visit) -> _Visit:
     return add_all(visits)
 
 
-def _visit(
-    source: Any,
-    steps: list[Step],
-    function: Step,
-    checksum: Callable[[Any], int] | None,
-    index: int,
-    limit: float | None,
-) -> Any:
-    """`source` is a fresh partition if there is a `checksum` to take, and else a kept pair."""
-    block, seen = (source, checksum(source)) if checksum else source
+def _visit(steps: list[Step], function: Step, index: int, limit: float | None, block: Any) -> Any:
+    """With a `limit`, the block comes back beside the result, if it is no larger than that."""
     for step in steps:
         block = step(block)
-    result = function(block)
+    visit = _Visit(function(block), getattr(block, "checksum", None), {})
     if limit is None:
-        return _Visit(result, seen, {})
-    size = sizeof(block)
-    if size > limit:
-        return _Visit(result, seen, {}), None
-    return _Visit(result, seen, {index: size}), (block, seen)
+        return visit
+    if (size := sizeof(block)) > limit:
+        return visit, None
+    return visit._replace(kept={index: size}), block

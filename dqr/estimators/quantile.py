@@ -12,20 +12,19 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dqr.arrays import beside, namespace
-from dqr.blocks.matrix import Matrix
 from dqr.data.designs import Design
 from dqr.data.outputs import RowFunction, map_rows
-from dqr.data.source import Inputs, held_out_data, training_data
+from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
+from dqr.engine.devices import CPU, CUDA
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators import options
 from dqr.estimators.summary import Summary, quantile_label
 from dqr.exceptions import RedundantColumnsWarning
-from dqr.passes.score import total_loss
+from dqr.passes.evaluate import predict_tile, total_loss
 from dqr.solvers import exact, irls, plan
 from dqr.solvers.batch import Solution
 from dqr.solvers.overview import Columns, Overview
-from dqr.typing import Array, Floats
+from dqr.typing import Floats
 
 _SOLVERS = {"auto": exact, "irls": irls}
 
@@ -46,6 +45,9 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         A formula can also drop the intercept with ``- 1``.
     missing : {"raise", "drop"}
         "drop" leaves incomplete rows out of a fit, and predicts NaN for them.
+    device : {"auto", "cpu", "cuda"}
+        "auto" follows the data, and uses the GPUs of a dask-cuda cluster. "cuda" moves blocks
+        to the GPU, and raises if there is none.
     tol : float, optional
         The relative gap that counts as converged: 1e-10, or 1e-7 for "irls".
     max_iter : int, optional
@@ -62,6 +64,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
     converged_ : whether every quantile's gap is within `tol`.
     n_iter_, n_passes_ : the solver's iterations, and all sweeps over the data.
     n_samples_, n_dropped_ : rows used, and rows left out for a missing value.
+    device_ : "cpu" or "cuda".
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         formula: str | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
+        device: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
         random_state: Any = 0,
@@ -81,6 +85,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
+        self.device = device
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -93,6 +98,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         taus = options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, _SOLVERS)
         options.check_choice("missing", self.missing, ("raise", "drop"))
+        options.check_choice("device", self.device, ("auto", "cpu", "cuda"))
         options.check_flag("fit_intercept", self.fit_intercept)
         solver = _SOLVERS[self.solver]
         tol = options.check_tol(self.tol, solver.TOL)
@@ -100,30 +106,24 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         seed = options.check_seed(self.random_state)
         inputs = self._inputs(X, y, sample_weight, self.formula is not None)
 
-        with (
-            single_threaded_blas(),
-            training_data(
-                inputs,
-                self.formula,
-                bool(self.fit_intercept),
-                self.missing == "drop",
-                plan.max_columns(),
-            ) as (data, design),
-        ):
+        handling = Handling(self.missing == "drop", choose_device(self.device, inputs))
+        intercept = bool(self.fit_intercept)
+        opened = training_data(inputs, self.formula, intercept, handling, plan.max_columns())
+        with single_threaded_blas(), opened as (data, design):
             response = design.response.name if design.response else inputs.response_name
             columns = Columns(design.names, response, design.intercept)
             overview, solutions = solver.solve(data, columns, taus.tolist(), tol, max_iter, seed)
 
         self._store(design, response, taus, overview, solutions)
-        self.n_passes_ = data.n_passes
+        self.n_passes_, self.device_ = data.n_passes, handling.device.name
         _warn_of_redundancy(overview, design)
         if not self.converged_:
             remedy = f"Raise max_iter from {max_iter}" if self.n_iter_ >= max_iter else "Raise tol"
             if solver is irls:
                 remedy += ", or use solver='auto'"
             warnings.warn(
-                f"The fit is not certified: its loss may be up to {np.max(self.gap_):.1e} of itself "
-                f"above the optimum. {remedy}.",
+                f"The fit is not certified: its loss may exceed the optimum by a share of up to "
+                f"{np.max(self.gap_):.1e}. {remedy}.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -137,7 +137,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
         function = RowFunction(
-            partial(_predict_tile, params=np.atleast_2d(self.params_), ranks=ranks),
+            partial(predict_tile, params=np.atleast_2d(self.params_), ranks=ranks),
             [quantile_label(tau) for tau in self._taus],
             self.params_.ndim == 1,
             self._design,
@@ -151,12 +151,10 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         inputs = self._inputs(X, y, sample_weight, self._design.response is not None)
         names = [*self.term_names_, self._response]
         loss = partial(total_loss, params=np.atleast_2d(self.params_), taus=self._taus, names=names)
-        with (
-            single_threaded_blas(),
-            held_out_data(
-                inputs, self._design, self.missing == "drop", type(self).__name__
-            ) as data,
-        ):
+        # Like `predict`, this needs a GPU only for data that is on one.
+        handling = Handling(self.missing == "drop", CUDA if inputs.on_device else CPU)
+        opened = held_out_data(inputs, self._design, handling, type(self).__name__)
+        with single_threaded_blas(), opened as data:
             losses, weight = data.reduce(loss)
         if not weight:
             raise ValueError("There are no rows to score.")
@@ -246,11 +244,3 @@ def _warn_of_redundancy(overview: Overview, design: Design) -> None:
             RedundantColumnsWarning,
             stacklevel=3,
         )
-
-
-def _predict_tile(X: Matrix, like: Array, params: Floats, ranks: Array | None) -> Array:
-    values = X.predict(beside(params, like))
-    if ranks is None:
-        return values
-    xp = namespace(like)
-    return xp.take(xp.sort(values, axis=0), beside(ranks, like), axis=0)

@@ -82,7 +82,8 @@ class Reach(NamedTuple):
 
     def largest_move(self, steps: Floats) -> Floats:
         """For each row of `steps`, an upper bound on |x'step| / reach over all the data."""
-        lengths, through = self._standardised(steps), np.zeros((len(steps), 0))
+        lengths = self._standardised(steps)
+        through: Array = np.zeros((len(steps), 0))
         if len(self.combinations):
             # Any part of a step may be charged to the combinations. This split costs least.
             U = self._standardised(self.combinations)

@@ -1,5 +1,6 @@
 """Rows that a pass brings back to the client, and the limit on how many."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -24,7 +25,7 @@ class Rows(NamedTuple):
         return len(self.y)
 
     def take(self, rows: Array) -> Self:
-        return self._make(column[rows] for column in self)
+        return type(self)(*(column[rows] for column in self))
 
     @classmethod
     def join(cls, pieces: list[Self]) -> Self:
@@ -33,7 +34,7 @@ class Rows(NamedTuple):
         return cls._make(map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def gather(block: Block, rows: Array) -> tuple[Array, Array, Array]:
+def gather(block: Block, rows: Array) -> Sequence[Array]:
     """X, y and w of the chosen rows, still on the block's device."""
     chosen = block.take(rows)
     return chosen.X.dense(chosen.y), chosen.y, chosen.weights()

@@ -71,9 +71,8 @@ def draw(block: Block, rate: float, capacity: int, seed: int) -> Held:
     with keys under t are a smaller sample of the same kind, with chances min(1, t note).
     """
     if rate == np.inf:
-        columns = block.X.dense(block.y), block.y, block.weights()
-        notes = np.zeros(block.n_rows), np.full(block.n_rows, np.inf)
-        return Held([Rows(*to_host(*columns), *notes)], 1.0, capacity)
+        X, y, w = to_host(block.X.dense(block.y), block.y, block.weights())
+        return Held([Rows(X, y, w, np.zeros(len(y)), np.full(len(y), np.inf))], 1.0, capacity)
     chance = block.weigh(block.reach * float(rate))
     keys = row_uniforms(block, seed)
     keys /= chance

@@ -43,7 +43,7 @@ def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
     # A Gram matrix squares the condition number, so it settles only the clear cases.
     if failed or (np.diag(R) ** 2 < 1e-7 * np.diag(gram)).any():
         size = np.sqrt(np.diag(gram) + total * mean**2)
-        R, kept, null_space = _eliminate(np.linalg.qr(centred.T, mode="r"), size)
+        R, kept, null_space = _eliminate(np.asarray(np.linalg.qr(centred.T, mode="r")), size)
 
     matrix = np.zeros((p, len(kept)))
     if len(kept):

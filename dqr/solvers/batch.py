@@ -71,7 +71,7 @@ def run_batch(data: Dataset, solvers: Sequence[tuple[Steps, Solution]], max_iter
             solvers[k][1].n_iter = iteration
 
 
-def _answer(block: Block, groups: list[list[Request]]) -> tuple[Any, ...] | None:
+def _answer(block: Block, groups: list[list[Request]]) -> Any:
     if not block.n_rows:
         return None
     return tuple(answer for group in groups for answer in group[0].answer(block, group))

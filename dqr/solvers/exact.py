@@ -49,7 +49,9 @@ def begin(
     each = thread_map if overview.passes_are_cheap else map
     starts = list(each(partial(fit_sample, sample=sample, solve=_solve_reduced), problems))
     if any(start.guess for start in starts):
-        sample = sample.thin(plan.priority_rows(overview.moments.n_rows, p))
+        sample = sample.thin(
+            plan.priority_rows(overview.moments.n_rows, p, overview.passes_are_cheap)
+        )
     return overview, sample, starts
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
@@ -55,7 +54,7 @@ class Sample(NamedTuple):
     def joined(self, X: Floats, y: Floats, w: Floats) -> Self:
         """With more rows, which stand for themselves alone."""
         more = (X, y, w, np.full(len(y), np.inf), np.zeros(len(y)))
-        return self._make(map(np.concatenate, zip(self, more, strict=True)))
+        return type(self)(*map(np.concatenate, zip(self, more, strict=True)))
 
 
 class Overview(NamedTuple):
@@ -134,7 +133,7 @@ def _first_pass(
     """The survey's sums and sample, and the reach that it left on the blocks, if any."""
     if not isinstance(data, MemoryDataset):
         share = partial(
-            _share_of_sample,
+            plan.share_of_sample,
             n_blocks=data.n_blocks,
             room=data.room,
             tail=tail,
@@ -190,10 +189,3 @@ def _full_rank_basis(
         if basis.rank <= rank:
             break
     return basis, witnesses
-
-
-def _share_of_sample(block: Block, n_blocks: int, room: float, tail: float, capacity: int) -> float:
-    """A block's part of the sample, supposing that all blocks are like it."""
-    n, p = block.n_rows * n_blocks, block.X.n_columns
-    n_bytes = 8 * n * (2 + sum(form.cost for form in block.X.forms))
-    return plan.sample_rows(n, p, tail, n_bytes < room, capacity) / n_blocks

@@ -7,6 +7,7 @@ lie between it and the optimum.
 from math import isqrt, sqrt
 
 from dqr import config
+from dqr.blocks.block import Block
 
 _COPIES = 3  # held rows as they arrive, joined, and in the solver's coordinates
 _FEWEST_ROWS_PER_COLUMN = 12
@@ -70,5 +71,12 @@ def _solve_cost(p: int) -> float:
     return (p * p + 25 * p + 400) / 4
 
 
-def priority_rows(n: int, p: int) -> float:
-    return 40 * p + 3 * sqrt(n * p)
+def priority_rows(n: int, p: int, passes_are_cheap: bool) -> float:
+    return 40 * p + (3 if passes_are_cheap else 6) * sqrt(n * p)
+
+
+def share_of_sample(block: Block, n_blocks: int, room: float, tail: float, capacity: int) -> float:
+    """A block's part of the sample, supposing that all blocks are like it."""
+    n, p = block.n_rows * n_blocks, block.X.n_columns
+    n_bytes = 8 * n * (2 + sum(form.cost for form in block.X.forms))
+    return sample_rows(n, p, tail, n_bytes < room, capacity) / n_blocks

@@ -43,7 +43,7 @@ def priority_rounds(
 ) -> Steps:
     overview, rng = problem.overview, np.random.default_rng(problem.seed)
     n, p = overview.moments.n_rows, overview.basis.rank
-    size = min(plan.priority_rows(n, p), problem.capacity / 1.5)
+    size = min(plan.priority_rows(n, p, overview.passes_are_cheap), problem.capacity / 1.5)
     rounding = overview.rounding(solution.params)
     # Untied rows that the jitter puts on the wrong side loosen the bound by its square.
     jitter = max(0.1 * scale * np.sqrt(problem.tol), 3 * TIE_MARGIN * rounding, 1e-100)

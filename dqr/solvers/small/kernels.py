@@ -5,7 +5,7 @@ inner loop runs along the observations and vectorises however few the columns ar
 """
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -15,7 +15,11 @@ from dqr.typing import Floats
 F = TypeVar("F", bound=Callable[..., object])
 
 # Reordered sums let loops vectorise. NaN and infinity keep their meaning.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
 _PANEL = 512
 
 

@@ -1,4 +1,4 @@
-"""The loss of given fits."""
+"""The predictions and the loss of given fits."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,9 @@ import numpy as np
 from dqr.arrays import beside, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
+from dqr.blocks.matrix import Matrix
 from dqr.losses import check_loss
-from dqr.typing import Floats
+from dqr.typing import Array, Floats
 
 
 @np.errstate(all="ignore")
@@ -25,3 +26,12 @@ def total_loss(
     if not np.isfinite(losses).all():
         raise_for_values(block, names)
     return losses, weight
+
+
+def predict_tile(X: Matrix, like: Array, params: Floats, ranks: Array | None) -> Array:
+    """With `ranks`, each row's values are sorted, and the fits take those places."""
+    values = X.predict(beside(params, like))
+    if ranks is None:
+        return values
+    xp = namespace(like)
+    return xp.take(xp.sort(values, axis=0), beside(ranks, like), axis=0)

@@ -1,0 +1,24 @@
+"""Print dqr beside its peers: `python -m benchmarks [name ...]`."""
+
+import argparse
+from functools import partial
+
+from benchmarks import in_memory, out_of_core, start_up
+
+# Clusters come last, because starting one limits the BLAS threads of later subprocesses.
+BENCHMARKS = {
+    **{name: partial(in_memory.run, name) for name in in_memory.WORKLOADS},
+    "start-up": start_up.run,
+    **{name: partial(out_of_core.run, name) for name in out_of_core.WORKLOADS},
+    "scaling": out_of_core.scaling,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default all")
+    names = parser.parse_args().names
+    if unknown := set(names).difference(BENCHMARKS):
+        parser.error(f"unknown benchmarks: {', '.join(sorted(unknown))}")
+    for name, run in BENCHMARKS.items():
+        if name in names or not names:
+            run()

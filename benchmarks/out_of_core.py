@@ -1,0 +1,134 @@
+"""30 million rows in Parquet, on workers of 1 GB, beside one plain read of the same files."""
+
+import os
+import resource
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster
+
+import dqr
+from benchmarks.workloads import synthetic
+
+# Dask's Parquet reader needs five times a file's size, so larger files would not fit a worker.
+N_FILES, FILE_ROWS, N_COLUMNS = 60, 500_000, 20
+
+
+def continuous(i):
+    """Each file has its own means, scales, slopes and noise."""
+    rng = np.random.default_rng([1, i])
+    X, y = synthetic(FILE_ROWS, N_COLUMNS, seed=i)
+    y = y * rng.uniform(0.7, 1.3) + X @ rng.normal(0, 0.3, N_COLUMNS) + rng.normal(0, 2)
+    X = X * rng.uniform(0.5, 2, N_COLUMNS) + rng.normal(0, 1, N_COLUMNS)
+    return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+
+def zeros(i):
+    table = continuous(i)
+    return table.assign(y=table.y.abs() * (np.random.default_rng([2, i]).random(FILE_ROWS) > 0.6))
+
+
+def counts(i):
+    """A small integer on 20 text columns of 3 to 7 levels, whose shares differ by file."""
+    rng, columns, log_mean = np.random.default_rng([3, i]), {}, 0.7
+    for j in range(N_COLUMNS):
+        levels = pd.array(list("abcdefg"[: 3 + j % 5]), dtype="str")
+        codes = rng.choice(len(levels), FILE_ROWS, p=rng.dirichlet(np.full(len(levels), 5)))
+        columns[f"x{j}"] = levels[codes]
+        log_mean += np.random.default_rng(j).normal(0, 0.05, len(levels))[codes]
+    return pd.DataFrame(columns).assign(y=rng.poisson(np.exp(log_mean)))
+
+
+# How each file is made, the quantiles to fit one by one, and the most passes allowed.
+WORKLOADS = {
+    "continuous": (continuous, [0.5, 0.9], 4),
+    "zeros": (zeros, [0.5, 0.9], 6),
+    "counts": (counts, [0.5, 0.9], 6),
+}
+
+
+def files(name):
+    """The workload's folder, written on first use and kept for later runs."""
+    folder = Path(tempfile.gettempdir()) / "dqr-benchmarks" / name
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def write(i):
+        if not (path := folder / f"{i:02}.parquet").exists():
+            WORKLOADS[name][0](i).to_parquet(partial := folder / f"_{i}")
+            partial.rename(path)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(write, range(N_FILES)))
+    return folder
+
+
+@contextmanager
+def small_cluster(n_workers):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "1GB"}
+    with (
+        LocalCluster(n_workers=n_workers, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def timed(function):
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
+def plain_read(table):
+    """Read every column, and sum the numeric ones."""
+    return table.map_partitions(
+        lambda part: part.sum(numeric_only=True), meta=("", float)
+    ).compute()
+
+
+def peak_memory():
+    """This process's id and its peak resident bytes."""
+    return os.getpid(), 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def run(name):
+    folder, (_, taus, most_passes) = files(name), WORKLOADS[name]
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    print(f"\n{name}: {N_FILES * FILE_ROWS:,} x {N_COLUMNS}, {size / 1e9:.1f} GB of Parquet")
+    with small_cluster(2) as client:
+        table = dd.read_parquet(folder)
+        started = {pid for pid, _ in client.run(peak_memory).values()}
+        read = min(timed(lambda: plain_read(table))[0] for _ in range(2))
+        print(f"  plain read   {read:6.1f} s")
+        for tau in taus:
+            seconds, model = timed(lambda tau=tau: dqr.QuantileRegression(tau).fit(table, "y"))
+            met = model.converged_ and model.n_passes_ <= most_passes
+            print(
+                f"  tau {tau}      {seconds:6.1f} s = {seconds / read:.1f} reads, "
+                f"{model.n_passes_} passes (target {most_passes}: {'met' if met else 'MISSED'}), "
+                f"mean loss {model.objective_:.12f}, gap {model.gap_:.0e}",
+                flush=True,
+            )
+        pids, peaks = zip(*client.run(peak_memory).values(), strict=True)
+    print(
+        f"  {len(set(pids) - started)} worker restarts; peak memory {max(peaks) / 1e6:.0f} MB "
+        f"a worker, {peak_memory()[1] / 1e6:.0f} MB on the client"
+    )
+
+
+def scaling():
+    seconds = {}
+    for n_workers in (1, 2):
+        with small_cluster(n_workers):
+            table, model = dd.read_parquet(files("continuous")), dqr.QuantileRegression(0.9)
+            seconds[n_workers] = min(timed(lambda: model.fit(table, "y"))[0] for _ in range(2))  # noqa: B023
+    ratio = seconds[1] / seconds[2]
+    print(
+        f"\nscaling: one worker {seconds[1]:.1f} s, two {seconds[2]:.1f} s, {ratio:.2f}x "
+        f"(target 1.7x: {'met' if ratio >= 1.7 else 'MISSED'})"
+    )

@@ -1,0 +1,29 @@
+"""A fingerprint of a block, cheap enough to take on every read."""
+
+import numpy as np
+
+from dqr.arrays import namespace
+from dqr.blocks.block import Block
+from dqr.blocks.forms import Codes, Sparse
+from dqr.typing import Array
+
+
+def with_checksum(block: Block) -> Block:
+    """It senses every value and its pairing with the rest of its row, but not the rows' order."""
+    xp = namespace(block.y)
+    rows = _bits(block.y) + (1 if block.w is None else 3 * _bits(block.w))
+    for form in block.X.forms:
+        rows *= 0x9E3779B97F4A7C15
+        if isinstance(form, Codes):
+            rows += _bits(form.values)
+        elif isinstance(form, Sparse):
+            rows += _bits(form.values @ xp.linspace(1, 2, form.width))
+        else:
+            rows += _bits(form.values).sum(axis=1, dtype=np.uint64)
+    # Round numbers differ only in their high bits, which a product would push out.
+    rows ^= rows >> 32
+    return block._replace(checksum=int((rows * rows * rows).sum()))
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.dtype.itemsize}")
