@@ -1,7 +1,7 @@
 """30 million rows in Parquet, on workers of 1 GB, beside one plain read of the same files."""
 
 import os
-import resource
+import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -86,20 +86,25 @@ def timed(function):
 
 def plain_read(table):
     """Read every column, and sum the numeric ones."""
-    return table.map_partitions(
-        lambda part: part.sum(numeric_only=True), meta=("", float)
-    ).compute()
+
+    def total(part, run):
+        return part.sum(numeric_only=True)
+
+    # A new argument each time, or Dask would hand back the last result.
+    return table.map_partitions(total, time.time(), meta=("", float)).compute()
 
 
 def peak_memory():
-    """This process's id and its peak resident bytes."""
-    return os.getpid(), 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """This process's id and its peak resident bytes, on Linux."""
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return os.getpid(), 1024 * int(peak[1])
 
 
 def run(name):
     folder, (_, taus, most_passes) = files(name), WORKLOADS[name]
     size = sum(path.stat().st_size for path in folder.iterdir())
     print(f"\n{name}: {N_FILES * FILE_ROWS:,} x {N_COLUMNS}, {size / 1e9:.1f} GB of Parquet")
+    Path("/proc/self/clear_refs").write_text("5")  # forget earlier peaks
     with small_cluster(2) as client:
         table = dd.read_parquet(folder)
         started = {pid for pid, _ in client.run(peak_memory).values()}

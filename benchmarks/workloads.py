@@ -7,13 +7,13 @@ from formulaic import model_matrix
 FLIGHTS = "arr_delay ~ dep_delay + distance + hour + carrier + origin + C(month)"
 
 
-def synthetic(n, p, seed=0):
+def synthetic(n, p, seed=0, xp=np):
     """Normal columns, each correlated 0.5 with the one before, and heteroskedastic t3 noise."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed) if xp is np else xp.random.RandomState(seed)
     X = rng.standard_normal((n, p))
     for j in range(1, p):
         X[:, j] = 0.5 * X[:, j - 1] + 0.75**0.5 * X[:, j]
-    return X, 1 + X.sum(axis=1) + (1 + np.abs(X[:, 0]) / 2) * rng.standard_t(3, n)
+    return X, 1 + X.sum(axis=1) + (1 + abs(X[:, 0]) / 2) * rng.standard_t(3, n)
 
 
 def table(package, name, formula):

@@ -27,8 +27,10 @@ def newton_passes(
     for _ in range(_MAX_NEWTON_PASSES):
         if plan.band_rows(drift, p) <= _affordable(problem):
             break
-        width = plan.newton_rows(n, p, problem.tail, drift) / density
-        near: Curvature = yield Newton(params, width, max(3 * width, scale / 4), basis.matrix)
+        width = float(plan.newton_rows(n, p, problem.tail, drift) / density)
+        near: Curvature = yield Newton(
+            params, width, float(max(3 * width, scale / 4)), basis.matrix
+        )
         if not solution.offer(params, near.sides.loss(problem.tau)):
             if setback:
                 return Guess(solution.params, np.inf, density, scale)
@@ -61,7 +63,9 @@ def band_passes(
         if plan.band_rows(drift, p) > min(problem.capacity, 8 * _affordable(problem)):
             return
         size = _band_size(problem, drift)
-        band: BandRows = yield Band(params, size / density, int(min(4 * size, problem.capacity)))
+        band: BandRows = yield Band(
+            params, float(size / density), int(min(4 * size, problem.capacity))
+        )
         loss = band.sides.loss(problem.tau)
         if not solution.offer(params, loss):
             params, drift, vertex_gap = solution.params, 4 * drift, None

@@ -50,7 +50,7 @@ def begin(
     starts = list(each(partial(fit_sample, sample=sample, solve=_solve_reduced), problems))
     if any(start.guess for start in starts):
         sample = sample.thin(
-            plan.priority_rows(overview.moments.n_rows, p, overview.passes_are_cheap)
+            plan.priority_rows(overview.moments.n_rows, p, True, plan.capacity(p) // 2)
         )
     return overview, sample, starts
 

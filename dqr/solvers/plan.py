@@ -71,8 +71,15 @@ def _solve_cost(p: int) -> float:
     return (p * p + 25 * p + 400) / 4
 
 
-def priority_rows(n: int, p: int, passes_are_cheap: bool) -> float:
-    return 40 * p + (3 if passes_are_cheap else 6) * sqrt(n * p)
+def priority_rows(n: int, p: int, passes_are_cheap: bool, capacity: int) -> float:
+    return min(
+        40 * p + (3 if passes_are_cheap else 6) * sqrt(n * p), most_priority_rows(p, capacity)
+    )
+
+
+def most_priority_rows(p: int, capacity: int) -> float:
+    """A round makes more copies of its rows than a band does."""
+    return max(capacity / 3.5, min(capacity / 1.5, 300 * p))
 
 
 def share_of_sample(block: Block, n_blocks: int, room: float, tail: float, capacity: int) -> float:

@@ -43,7 +43,7 @@ def priority_rounds(
 ) -> Steps:
     overview, rng = problem.overview, np.random.default_rng(problem.seed)
     n, p = overview.moments.n_rows, overview.basis.rank
-    size = min(plan.priority_rows(n, p, overview.passes_are_cheap), problem.capacity / 1.5)
+    size = plan.priority_rows(n, p, overview.passes_are_cheap, problem.capacity)
     rounding = overview.rounding(solution.params)
     # Untied rows that the jitter puts on the wrong side loosen the bound by its square.
     jitter = max(0.1 * scale * np.sqrt(problem.tol), 3 * TIE_MARGIN * rounding, 1e-100)
@@ -54,19 +54,21 @@ def priority_rounds(
     model, vertex = _recentre(problem, model, None, scales)
     candidates = [solution.params, vertex]
     while True:
-        steps = _likely_steps(problem, model, rng)
+        centre, steps = model.centre, _likely_steps(problem, model, rng)
+        importance = _importance(problem, model, steps, size)
+        del model  # its rows make way for the next
         answer: PrioritySample = yield Priority(
-            model.centre,
+            centre,
             np.array(candidates),
             steps,
-            _importance(problem, model, steps, size),
-            2 * size / overview.moments.weight,
-            jitter,
+            importance,
+            float(2 * size / overview.moments.weight),
+            float(jitter),
             derive_seed(problem.seed, "jitter"),
             derive_seed(problem.seed, solution.n_iter),
             int(min(2 * size, problem.capacity)),
         )
-        centre, sides, rows = model.centre, answer.sides, answer.held.drain()
+        sides, rows = answer.sides, answer.held.drain()
         chance, jittered = rows.note.T
         gradient = problem.gradient(sides)
 
@@ -86,6 +88,7 @@ def priority_rounds(
             bound = reduced.excess() - gradient @ step - gain - gap
             solution.gap = min(solution.gap, values[best] - bound)
             step += further
+            del reduced
         # A bound above a loss that was reached would prove nothing but a fault.
         certified_before, solution.converged = solution.converged, abs(solution.gap) <= allowance
         # A neighbour of the optimal vertex is within the tolerance too, so try once for better.
@@ -94,11 +97,12 @@ def priority_rounds(
             return
 
         if solution.gap > 0.1 * gap_before:
-            size = min(2 * size, problem.capacity / 1.5)
+            size = min(2 * size, plan.most_priority_rows(p, problem.capacity))
         counts = 1 / np.minimum(chance * answer.held.limit, 1.0)
         model = _Model(centre, rows.X, rows.y, rows.w, counts, jittered)
         model, vertex = _recentre(problem, model, gradient, scales)
         candidates = [solution.params, centre + step, vertex]
+        del rows
 
 
 def _recentre(
@@ -158,7 +162,7 @@ def _importance(problem: Problem, model: _Model, steps: Floats, size: float) -> 
         return Importance(
             by_sway._replace(heights=factor * by_sway.heights),
             by_reach._replace(heights=0.3 * factor * by_reach.heights),
-            3 * factor / total,
+            float(3 * factor / total),
         )
 
     chances, factor = model.w * scaled(1.0).of(model.residuals, sway, reach), size / 20

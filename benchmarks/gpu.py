@@ -1,0 +1,70 @@
+"""On one GPU: a pass beside the card's bandwidth, a large exact fit, and statgpu."""
+
+import numpy as np
+
+import dqr
+from benchmarks.peers import best_time
+from benchmarks.workloads import synthetic
+from dqr.blocks.block import Block
+from dqr.blocks.forms import Dense
+from dqr.blocks.matrix import Matrix
+from dqr.engine.devices import import_cupy
+from dqr.losses import check_loss
+from dqr.passes.scan import Band
+
+TAU, N_COLUMNS = 0.9, 20
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def run():
+    try:
+        cupy = import_cupy()
+    except RuntimeError as error:
+        print(f"\ngpu: skipped. {error}")
+        return
+
+    def timed(function):
+        def synchronised():
+            result = function()
+            cupy.cuda.Device().synchronize()
+            return result
+
+        return best_time(synchronised)
+
+    # 100 million rows where they fit, which takes a card of about 60 GB.
+    n = min(10**8, cupy.cuda.runtime.memGetInfo()[0] // (28 * N_COLUMNS))
+    X, y = synthetic(n, N_COLUMNS, xp=cupy)
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    print(f"\ngpu: {n:,} x {N_COLUMNS} on {card}")
+
+    seconds, model = timed(lambda: dqr.QuantileRegression(TAU).fit(X, y))
+    print(
+        f"  exact fit  {seconds:.3f} s, {model.n_passes_} passes, gap {model.gap_:.0e} "
+        f"(target 1 s for 100 million rows on an H100: {verdict(seconds < 1 and n == 10**8)})"
+    )
+
+    half = n // 2
+    spare = cupy.empty_like(X[:half])
+    copy_rate = 2 * spare.nbytes / timed(lambda: cupy.copyto(spare, X[:half]))[0]
+    block = Block(Matrix((Dense(X),), n, True), y, reach=cupy.ones_like(y))
+    request = Band(model.params_, 1e-3, 10**6)
+    pass_rate = (X.nbytes + 2 * y.nbytes) / timed(lambda: Band.answer(block, [request]))[0]
+    print(
+        f"  one pass   {pass_rate / 1e9:.0f} GB/s of data, {pass_rate / copy_rate:.0%} of a "
+        f"copy's reads and writes (target 50%: {verdict(pass_rate >= copy_rate / 2)})"
+    )
+
+    from statgpu.linear_model import QuantileRegression as Peer
+
+    rows = X[: 10**6], y[: 10**6]
+    times = []
+    for name, estimator in (("dqr", dqr.QuantileRegression), ("statgpu", Peer)):
+        seconds, fitted = timed(lambda e=estimator: e(quantile=TAU, device="cuda").fit(*rows))
+        residuals = rows[1] - rows[0] @ cupy.asarray(fitted.coef_) - float(fitted.intercept_)
+        loss = float(np.mean(check_loss(residuals, TAU)))
+        print(f"  {name:10} {seconds:.3f} s on 1 million rows, mean loss {loss:.12f}")
+        times.append(seconds)
+    print(f"  {times[1] / times[0]:.1f}x (target 10x: {verdict(times[1] >= 10 * times[0])})")

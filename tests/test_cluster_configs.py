@@ -1,0 +1,136 @@
+"""The shipped cluster configurations, as far as one machine can run them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import distribution
+from pathlib import Path
+
+import dask
+import dask.dataframe as dd
+import jsonschema
+import numpy as np
+import psutil
+import pytest
+import yaml
+from dask_jobqueue import SLURMCluster
+from distributed import Client, Security
+
+from dqr import QuantileRegression
+
+CONFIGS = Path(__file__).parents[1] / "cluster_configs"
+
+
+def read(name):
+    return yaml.safe_load((CONFIGS / name).read_text())
+
+
+@contextmanager
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def listening_hosts(process):
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    sockets = [socket for member in family for socket in member.net_connections()]
+    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+
+
+def assert_fits_on_cluster(frame):
+    lazy, local = (
+        QuantileRegression(0.3137).fit(table, "y")
+        for table in (dd.from_pandas(frame, npartitions=4), frame)
+    )
+    np.testing.assert_allclose(lazy.params_, local.params_, rtol=1e-9)
+
+
+def test_the_local_cpu_cluster_listens_on_loopback_only(frame):
+    with python(CONFIGS / "local_cpu.py", 0) as process:
+        with Client(process.stdout.readline().split()[0].decode()):
+            assert_fits_on_cluster(frame)
+        assert listening_hosts(process) == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("slurm_cpu.yaml", ["distributed.cli.dask_worker", "--nworkers 16", "per-task=16"]),
+        ("slurm_gpu.yaml", ["dask_cuda.cli", "#SBATCH --gres=gpu:4", "per-task=16"]),
+    ],
+)
+def test_slurm_scripts(name, expected, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    settings = read(name)
+    settings["jobqueue"]["slurm"]["scheduler-options"]["host"] = "127.0.0.1"
+    with dask.config.set(dask.config.merge(dask.config.config, settings)):
+        with SLURMCluster(security=True) as cluster:
+            script = cluster.job_script()
+        assert Security().require_encryption
+    assert all(text in script for text in [*expected, "--nthreads 1", " tls://127.0.0.1:"])
+    assert all(text in script for text in ["--tls-key", "--dashboard-address 127.0.0.1:0"])
+    subprocess.run(["bash", "-n"], input=script.encode(), check=True)
+
+
+def closed(schema):
+    """Kubernetes ignores keys that it does not know, which hides misspellings."""
+    if isinstance(schema, list):
+        return list(map(closed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    schema = {key: closed(value) for key, value in schema.items()}
+    if schema.get("type") == "object" and "properties" in schema:
+        schema.setdefault("additionalProperties", False)
+    return schema
+
+
+def test_the_kubernetes_manifest_fits_its_schema():
+    folder = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds"
+    path = distribution("dask-kubernetes").locate_file(f"{folder}/daskcluster.yaml")
+    definition = yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]
+    version, manifest = definition["versions"][0], read("kubernetes.yaml")
+    assert manifest["apiVersion"] == f"{definition['group']}/{version['name']}"
+    assert manifest["kind"] == definition["names"]["kind"]
+
+    schema = closed(version["schema"]["openAPIV3Schema"]["properties"]["spec"])
+    validator = jsonschema.Draft4Validator(schema)
+    validator.validate(manifest["spec"])
+    manifest["spec"]["worker"]["spec"]["containers"][0]["resource"] = {}
+    assert not validator.is_valid(manifest["spec"])
+
+
+def test_a_fit_across_processes_with_tls(frame, tmp_path):
+    """With the commands of the Kubernetes manifest, moved to loopback."""
+    keys, contact = Security.temporary(), tmp_path / "scheduler.json"
+    (tmp_path / "tls.crt").write_text(keys.tls_ca_file)
+    (tmp_path / "tls.key").write_text(keys.tls_client_key)
+
+    def start(role, *more):
+        (container,) = read("kubernetes.yaml")["spec"][role]["spec"]["containers"]
+        arguments = [text.replace("/tls/", f"{tmp_path}/") for text in container["args"]]
+        common = ["--host=127.0.0.1", f"--scheduler-file={contact}"]
+        return python("-m", *container["command"], *arguments, *common, *more)
+
+    with ExitStack() as stack:
+        stack.enter_context(start("scheduler", "--port=0", "--dashboard-address=127.0.0.1:0"))
+        for name in "ab":
+            stack.enter_context(start("worker", f"--name={name}", "--no-nanny"))
+        deadline = time.monotonic() + 60
+        while not (contact.exists() and contact.read_text().endswith("}")):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        address = json.loads(contact.read_text())["address"]
+        with Client(address, security=keys) as client:
+            client.wait_for_workers(2, timeout=60)
+            assert all(worker.startswith("tls://") for worker in client.nthreads())
+            assert_fits_on_cluster(frame)
+        with pytest.raises(OSError):
+            Client(address, security=Security.temporary(), timeout=2)

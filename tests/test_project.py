@@ -1,0 +1,55 @@
+"""The layering, the examples and the code in the docs."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["typing", "config", "exceptions", "arrays", "losses", "blocks", "engine", "passes"]
+LAYERS += ["data", "solvers", "estimators", "__init__"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in (ROOT / "dqr").rglob("*.py"):
+        layer = path.relative_to(ROOT / "dqr").parts[0].removesuffix(".py")
+        for package, *rest in imports(path):
+            if package == "dqr":
+                assert LAYERS.index(rest[0]) <= LAYERS.index(layer), (path, rest)
+            if layer in ("solvers", "passes"):
+                assert package not in ("dask", "distributed", "pandas", "cupy"), (path, package)
+
+
+def test_workers_need_not_load_the_heavy_libraries():
+    code = (
+        "import sys, dqr.data.lazy, dqr.data.encoding, dqr.solvers.batch, dqr.solvers.plan;"
+        "print({'sklearn', 'numba', 'cupy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_flights_example():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/flights.py"], text=True)
+    assert "3.523052331" in printed
+    assert "certified" in printed
+
+
+@pytest.mark.parametrize("page", ["fitting.md"])
+def test_the_code_in_the_docs(page):
+    scope = {}
+    exec(
+        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)),
+        scope,
+    )
+    assert scope["model"].converged_
