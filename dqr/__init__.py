@@ -5,13 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dqr.estimators.quantile import QuantileRegression
-    from dqr.exceptions import RedundantColumnsWarning
+    from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
+    from dqr.inference.methods import Bootstrap, Sandwich
 
 __version__ = "0.1.0"
-__all__ = ["QuantileRegression", "RedundantColumnsWarning"]
+__all__ = [
+    "Bootstrap",
+    "InferenceWarning",
+    "QuantileRegression",
+    "RedundantColumnsWarning",
+    "Sandwich",
+]
 
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
 _HOMES = {
+    "Bootstrap": "dqr.inference.methods",
+    "InferenceWarning": "dqr.exceptions",
+    "Sandwich": "dqr.inference.methods",
     "QuantileRegression": "dqr.estimators.quantile",
     "RedundantColumnsWarning": "dqr.exceptions",
 }

@@ -3,3 +3,7 @@
 
 class RedundantColumnsWarning(UserWarning):
     """Some columns are linear combinations of earlier ones, and were given coefficient 0."""
+
+
+class InferenceWarning(UserWarning):
+    """The standard errors are doubtful, or some are NaN. The message says why."""

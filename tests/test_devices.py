@@ -9,6 +9,7 @@ import pytest
 from dqr import QuantileRegression, arrays
 from dqr.engine import dataset, devices, runners
 from tests.oracle import regression
+from tests.test_inference import METHODS
 from tests.test_optimality import HARD
 
 CARD = xp.Device("device1")
@@ -47,6 +48,21 @@ def test_arrays_fit_where_they_lie(name, solver, never_direct):
     predicted = model.predict(put(X))
     assert predicted.device == CARD
     np.testing.assert_allclose(arrays.download(predicted), model.predict(X))
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_inference(method, clustered):
+    X, y = regression(20_000, 3)
+    X[:, 2] = np.arange(len(y)) < 40
+    groups = np.arange(len(y)) % 500 if clustered and method not in ("nid", "iid") else None
+    on_card, on_host = (
+        QuantileRegression([0.3137, 0.7137], inference=method).fit(move(X), move(y), groups=groups)
+        for move in (put, np.asarray)
+    )
+    np.testing.assert_allclose(on_card.stderr_, on_host.stderr_, rtol=1e-6)
+    intervals = arrays.download(on_card.quantile_interval(put(X[:99, :])))
+    np.testing.assert_allclose(intervals, on_host.quantile_interval(X[:99]), atol=1e-6)
 
 
 def test_the_cpu_can_be_asked_for():

@@ -15,6 +15,7 @@ import dqr
 from dqr.engine.devices import import_cupy
 from tests.conftest import LOOPBACK
 from tests.oracle import regression
+from tests.test_inference import METHODS
 
 pytestmark = pytest.mark.gpu
 
@@ -67,6 +68,17 @@ def test_cupy(cupy, estimator, data, dtype):
     on_gpu = [cupy.asarray(array) for array in on_cpu]
     model = assert_as_on_cpu(estimator, on_gpu, on_cpu)
     np.testing.assert_allclose(model.predict(on_gpu[0]).get(), model.predict(on_cpu[0]), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_inference(cupy, method):
+    X, y = regression(100_001, 4)
+    groups = None if method in ("nid", "iid") else np.arange(len(y)) % 999
+    on_gpu, on_cpu = (
+        dqr.QuantileRegression(inference=method).fit(move(X), move(y), groups=groups)
+        for move in (cupy.asarray, np.asarray)
+    )
+    np.testing.assert_allclose(on_gpu.stderr_, on_cpu.stderr_, rtol=1e-6)
 
 
 def test_torch(estimator, data):

@@ -9,8 +9,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["typing", "config", "exceptions", "arrays", "losses", "blocks", "engine", "passes"]
-LAYERS += ["data", "solvers", "estimators", "__init__"]
+LAYERS = [
+    "typing",
+    "config",
+    "exceptions",
+    "options",
+    "arrays",
+    "losses",
+    "blocks",
+    "engine",
+    "passes",
+]
+LAYERS += ["data", "solvers", "inference", "estimators", "__init__"]
 
 
 def imports(path):
@@ -27,7 +37,7 @@ def test_imports_point_one_way():
         for package, *rest in imports(path):
             if package == "dqr":
                 assert LAYERS.index(rest[0]) <= LAYERS.index(layer), (path, rest)
-            if layer in ("solvers", "passes"):
+            if layer in ("inference", "solvers", "passes"):
                 assert package not in ("dask", "distributed", "pandas", "cupy"), (path, package)
 
 
@@ -45,7 +55,13 @@ def test_the_flights_example():
     assert "certified" in printed
 
 
-@pytest.mark.parametrize("page", ["fitting.md"])
+def test_the_ab_test_example(tmp_path):
+    command = [sys.executable, ROOT / "examples/ab_test.py", tmp_path / "plot.png"]
+    assert "Clusters   4,000" in subprocess.check_output(command, text=True)
+    assert (tmp_path / "plot.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("page", ["fitting.md", "inference.md"])
 def test_the_code_in_the_docs(page):
     scope = {}
     exec(

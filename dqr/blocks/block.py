@@ -19,6 +19,7 @@ class Block(NamedTuple):
     first_row: int = 0  # rows are numbered from here when random draws are keyed on them
     n_dropped: int = 0  # rows left out for a missing value
     reach: Array = None  # from the survey on; see `dqr.passes.reach`
+    groups: Array = None  # a 64-bit hash of each row's cluster
     checksum: int | None = None  # for input that could change between reads
 
     @property
@@ -28,14 +29,19 @@ class Block(NamedTuple):
     def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
         """Walk the rows in tiles, for a caller that makes `work` entries per row."""
         for rows, X in self.X.tiles(isinstance(self.y, np.ndarray), work):
-            w = None if self.w is None else self.w[rows]
-            reach = None if self.reach is None else self.reach[rows]
-            yield rows, type(self)(X, self.y[rows], w, self.first_row + rows.start, 0, reach)
+            w, reach, groups = (
+                None if v is None else v[rows] for v in (self.w, self.reach, self.groups)
+            )
+            yield (
+                rows,
+                type(self)(X, self.y[rows], w, self.first_row + rows.start, 0, reach, groups),
+            )
 
     def take(self, rows: Array) -> Self:
-        w = None if self.w is None else take_rows(self.w, rows)
-        y = take_rows(self.y, rows)
-        return type(self)(self.X.take(rows), y, w, self.first_row, self.n_dropped)
+        y, w, groups = (
+            None if v is None else take_rows(v, rows) for v in (self.y, self.w, self.groups)
+        )
+        return type(self)(self.X.take(rows), y, w, self.first_row, self.n_dropped, None, groups)
 
     def residuals(self, coefficients: Array) -> Array:
         """y - X b for each row b of `coefficients`."""

@@ -12,6 +12,8 @@ def with_checksum(block: Block) -> Block:
     """It senses every value and its pairing with the rest of its row, but not the rows' order."""
     xp = namespace(block.y)
     rows = _bits(block.y) + (1 if block.w is None else 3 * _bits(block.w))
+    if block.groups is not None:
+        rows += 5 * _bits(block.groups)
     for form in block.X.forms:
         rows *= 0x9E3779B97F4A7C15
         if isinstance(form, Codes):

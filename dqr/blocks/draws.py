@@ -12,21 +12,29 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
-def row_uniforms(block: Block, seed: int) -> Array:
-    """One number in (0, 1) for each row of the block."""
+def scramble(bits: Array) -> Array:
+    """The finaliser of MurmurHash3 (public domain), in place. 32-bit lanes keep it vectorised."""
+    bits ^= bits >> 16
+    bits *= 0x85EBCA6B
+    bits ^= bits >> 13
+    bits *= 0xC2B2AE35
+    bits ^= bits >> 16
+    return bits
+
+
+def row_bits(block: Block, seed: int) -> Array:
     xp = namespace(block.y)
     epoch, first = divmod(block.first_row, 2**32)
     bits = xp.arange(block.n_rows, dtype=xp.uint32, device=block.y.device)
     bits += first
     bits *= 0x9E3779B1
     bits ^= derive_seed(seed, epoch)
-    # The finaliser of MurmurHash3 (public domain); 32-bit lanes keep it vectorised.
-    bits ^= bits >> 16
-    bits *= 0x85EBCA6B
-    bits ^= bits >> 13
-    bits *= 0xC2B2AE35
-    bits ^= bits >> 16
-    uniforms = as_float(bits)
+    return scramble(bits)
+
+
+def row_uniforms(block: Block, seed: int) -> Array:
+    """One number in (0, 1) for each row of the block."""
+    uniforms = as_float(row_bits(block, seed))
     uniforms += 0.5
     uniforms *= 2.0**-32
     return uniforms

@@ -7,8 +7,9 @@ import pandas as pd
 
 from dqr.arrays import namespace, where_true
 from dqr.blocks.block import Block
-from dqr.blocks.checks import check_values, incomplete_rows
+from dqr.blocks.checks import check_values, incomplete_rows, missing_error
 from dqr.data.designs import Design
+from dqr.data.groups import MISSING
 from dqr.data.partitions import Partition, as_vector, rows_of
 
 
@@ -16,32 +17,36 @@ def usable_rows(
     partition: Partition, columns: Sequence[Hashable] | None, drop: bool, weight_name: str
 ) -> Partition:
     """Without rows of zero weight and, if `drop`, without those missing a value."""
-    X, y, w, first_row, _ = partition
+    X, y, w, groups, first_row, _ = partition
     if columns is not None and list(columns) != list(X.columns):
         X = X[list(columns)]
     keep, n_dropped = None, 0
     if drop:
         masks = [namespace(values).isnan(values) for values in (y, w) if values is not None]
+        if groups is not None:
+            masks.append(groups == MISSING)
         if isinstance(X, pd.DataFrame):
             masks.append(X.isna().any(axis=1).to_numpy())
         for mask in masks:
             keep = ~mask if keep is None else keep & ~mask
         n_dropped = 0 if keep is None else int(namespace(keep).count_nonzero(~keep))
+    elif groups is not None and namespace(groups).any(groups == MISSING):
+        raise missing_error("groups")
     if w is not None:
         check_values(w if keep is None else w[keep], weight_name)
         if namespace(w).any(w < 0):
             raise ValueError(f"Negative values in {weight_name} are not allowed.")
         keep = w > 0 if keep is None else keep & (w > 0)
     if keep is not None and not namespace(keep).all(keep):
-        X, y, w = (rows_of(values, where_true(keep)) for values in (X, y, w))
-    return Partition(X, y, w, first_row, n_dropped)
+        X, y, w, groups = (rows_of(values, where_true(keep)) for values in (X, y, w, groups))
+    return Partition(X, y, w, groups, first_row, n_dropped)
 
 
 def encode(partition: Partition, design: Design, drop: bool) -> Block:
-    X, y, w, first_row, n_dropped = partition
+    X, y, w, groups, first_row, n_dropped = partition
     if design.response is not None:
         y = as_vector(design.response.encode(X), design.response.name) if len(X) else np.empty(0)
-    block = Block(design.encode(X), y, w, first_row, n_dropped)
+    block = Block(design.encode(X), y, w, first_row, n_dropped, groups=groups)
     if not drop:
         return block
     # Arrays show their missing values only here, and so do transforms that make new ones.

@@ -30,10 +30,13 @@ class Formula(NamedTuple):
     columns: tuple[str, ...]  # all that it reads, the response's included
 
     @classmethod
-    def parse(cls, text: str, available: list[Hashable], intercept: bool) -> "Formula":
+    def parse(
+        cls, text: str, features: list[Hashable], available: list[Hashable], intercept: bool
+    ) -> "Formula":
+        """A dot stands for the `features`, but any available column can be named."""
         try:
             parsed: Any = formulaic.Formula.from_spec(
-                text, context={"__formulaic_variables_available__": list(map(str, available))}
+                text, context={"__formulaic_variables_available__": list(map(str, features))}
             )
         except (FormulaicError, SyntaxError) as error:
             raise ValueError(f"Cannot read the formula {text!r}: {error}") from None

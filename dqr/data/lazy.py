@@ -13,6 +13,8 @@ import scipy.sparse
 from dask.core import flatten
 from dask.task_spec import List, Task, TaskRef
 
+from dqr.data.groups import as_labels
+from dqr.data.pairing import ROLES, pair
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -21,7 +23,6 @@ from dqr.data.partitions import (
     check_lengths,
     is_lazy,
     is_sparse,
-    pair,
     rows_of,
 )
 from dqr.engine.graph import GraphDataset, Source
@@ -54,13 +55,14 @@ def example_of(X: Any) -> Any:
     return np.empty((0, X.shape[1]))
 
 
-def open_lazy(X: Any, y: Any, w: Any) -> GraphDataset:
-    """Rows are paired by position. Any of the three may be in memory."""
+def open_lazy(X: Any, *vectors: Any) -> GraphDataset:
+    """X with its y, weights and groups, paired by position. Any of them may be in memory."""
+    given = dict(zip(("X", *ROLES), (X, *vectors), strict=True))
     if is_frame(X):
-        X, y, w = _in_one_frame(X, y, w)
+        given = _in_one_frame(given)
     inputs = {
         name: _chunks(values, name)
-        for name, values in (("X", X), ("y", y), ("sample_weight", w))
+        for name, values in given.items()
         if values is not None and not isinstance(values, Named)
     }
     n_passes = 0
@@ -71,18 +73,21 @@ def open_lazy(X: Any, y: Any, w: Any) -> GraphDataset:
     lengths, name = inputs["X"].lengths, f"dqr-partition-{uuid4().hex}"
     if lengths is None:
         tasks = [
-            Task((name, i), _pair, TaskRef(key), y, w, i * _UNKNOWN_ROWS)
+            Task((name, i), _pair, TaskRef(key), *map(given.get, ROLES), i * _UNKNOWN_ROWS)
             for i, key in enumerate(inputs["X"].keys)
         ]
     else:
         for label, chunks in inputs.items():
             check_lengths(sum(lengths), sum(chunks.lengths or ()), label)
         edges = _merge_small(lengths, X.shape[1])
-        X, y, w = (
+        columns = [
             _cut(inputs[label], edges) if label in inputs else [values] * (len(edges) - 1)
-            for label, values in (("X", X), ("y", y), ("sample_weight", w))
-        )
-        tasks = [Task((name, i), _pair, X[i], y[i], w[i], edges[i]) for i in range(len(X))]
+            for label, values in given.items()
+        ]
+        tasks = [
+            Task((name, i), _pair, *row, edges[i])
+            for i, row in enumerate(zip(*columns, strict=True))
+        ]
     graph.update((task.key, task) for task in tasks)
     held = {key: value for chunks in inputs.values() for key, value in chunks.held.items()}
     keys = [task.key for task in tasks]
@@ -91,12 +96,14 @@ def open_lazy(X: Any, y: Any, w: Any) -> GraphDataset:
     return data
 
 
-def _in_one_frame(X: Any, y: Any, w: Any) -> tuple[Any, Any, Any]:
+def _in_one_frame(given: dict[str, Any]) -> dict[str, Any]:
     """Make columns of the series that come from the same frame as X.
 
     Dask optimises each collection on its own, and may give them different partitions.
     """
     from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    X = given["X"]
 
     def attach(values: Any, column: str) -> Any:
         nonlocal X
@@ -113,8 +120,8 @@ def _in_one_frame(X: Any, y: Any, w: Any) -> tuple[Any, Any, Any]:
         )
         return Named(column)
 
-    y, w = attach(y, "(y)"), attach(w, "(sample_weight)")
-    return X, y, w
+    vectors = {role: attach(given[role], f"({role})") for role in ROLES}
+    return {"X": X, **vectors}
 
 
 def _attach(frame: pd.DataFrame, values: pd.Series, column: str) -> pd.DataFrame:
@@ -133,7 +140,7 @@ def _chunks(values: Any, name: str) -> Chunks:
         graph = dict(da.optimize(values.__dask_graph__(), keys))
         return Chunks(graph, keys, None if np.isnan(values.shape[0]) else values.chunks[0], {})
     if name != "X":
-        values = as_vector(values, name)
+        values = as_labels(values) if name == "groups" else as_vector(values, name)
     n_rows, label = values.shape[0], uuid4().hex
     # Enough chunks to spread over a cluster, and each small enough to send.
     n_chunks = max(min(n_rows // 10_000, 16), n_rows * prod(values.shape[1:]) // _LARGEST_CHUNK, 1)
@@ -210,5 +217,5 @@ def _join(pieces: list[Any], cuts: list[tuple[int, int, int]]) -> Any:
     return da.core.concatenate_lookup.dispatch(type(pieces[0]))(pieces)
 
 
-def _pair(X: Any, y: Any, w: Any, first_row: int) -> Partition:
-    return pair(as_features(X, min_rows=0), y, w, first_row)
+def _pair(X: Any, y: Any, w: Any, groups: Any, first_row: int) -> Partition:
+    return pair(as_features(X, min_rows=0), y, w, groups, first_row)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from dqr.arrays import as_float, beside, download, namespace, take_rows
+from dqr.arrays import as_float, take_rows
 from dqr.engine.devices import import_cupy
 from dqr.typing import Array
 
@@ -19,12 +19,13 @@ class Partition(NamedTuple):
     X: Any
     y: Any = None
     w: Any = None
+    groups: Any = None
     first_row: int = 0
     n_dropped: int = 0
 
 
 class Named(NamedTuple):
-    """A response or weights given as a column of the frame."""
+    """A response, weights or groups given as a column of the frame."""
 
     column: Hashable
 
@@ -101,21 +102,6 @@ def column_values(column: pd.Series, name: str) -> Array:
         return column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers, but {error}.") from None
-
-
-def pair(X: Any, y: Any, w: Any, first_row: int = 0) -> Partition:
-    """A partition with y and w as float64 vectors beside X. Either may be `Named` or None."""
-    vectors = []
-    for values, name in ((y, "y"), (w, "sample_weight")):
-        if isinstance(values, Named):
-            values, name = X[values.column], f"Column {values.column!r}"
-        if values is not None:
-            values = as_vector(values, name)
-            check_lengths(X.shape[0], values.shape[0], name)
-            if namespace(values) is not namespace(like := device_reference(X)):
-                values = beside(values if namespace(values) is np else download(values), like)
-        vectors.append(values)
-    return Partition(X, vectors[0], vectors[1], first_row)
 
 
 def check_lengths(n_rows: int, n_values: int, name: str) -> None:

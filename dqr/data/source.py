@@ -11,6 +11,7 @@ from dqr.arrays import current_device_of
 from dqr.blocks.checksum import with_checksum
 from dqr.data.designs import Design, WholeArray, table_design
 from dqr.data.encoding import encode, usable_rows
+from dqr.data.pairing import pair
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -18,7 +19,6 @@ from dqr.data.partitions import (
     device_reference,
     is_lazy,
     on_device,
-    pair,
     rows_of,
 )
 from dqr.engine import devices
@@ -33,10 +33,13 @@ class Inputs(NamedTuple):
     X: Any
     y: Any
     w: Any
+    groups: Any
     example: Any  # in memory, with the columns and types of X
 
     @classmethod
-    def of(cls, X: Any, y: Any = None, w: Any = None, min_rows: int = 1) -> "Inputs":
+    def of(
+        cls, X: Any, y: Any = None, w: Any = None, groups: Any = None, min_rows: int = 1
+    ) -> "Inputs":
         if is_lazy(X):
             from dqr.data.lazy import example_of
 
@@ -46,23 +49,25 @@ class Inputs(NamedTuple):
         if isinstance(example, pd.DataFrame) and example.columns.has_duplicates:
             repeated = example.columns[example.columns.duplicated()][0]
             raise ValueError(f"X has more than one column named {repeated!r}.")
-        y, w = (_named(values, example) for values in (y, w))
-        return cls(X, y, w, example)
+        y, w, groups = (_named(values, example) for values in (y, w, groups))
+        return cls(X, y, w, groups, example)
 
     @property
     def named(self) -> list[Hashable]:
-        return [values.column for values in (self.y, self.w) if isinstance(values, Named)]
+        return [
+            values.column for values in (self.y, self.w, self.groups) if isinstance(values, Named)
+        ]
 
     @property
     def features(self) -> list[Hashable] | None:
-        """The columns of a frame, less those that hold y or the weights."""
+        """The columns of a frame, less those that hold y, the weights or the groups."""
         if not isinstance(self.example, pd.DataFrame):
             return None
         return [name for name in self.example.columns if name not in self.named]
 
     @property
     def is_lazy(self) -> bool:
-        return any(map(is_lazy, (self.X, self.y, self.w)))
+        return any(map(is_lazy, (self.X, self.y, self.w, self.groups)))
 
     @property
     def on_device(self) -> bool:
@@ -102,7 +107,7 @@ def training_data(
 
         if columns is None:
             raise ValueError("A formula needs a data frame, whose columns it can name.")
-        parsed = Formula.parse(formula, columns, intercept)
+        parsed = Formula.parse(formula, columns, list(inputs.example.columns), intercept)
         columns = list(parsed.columns)
     else:
         _check_width(
@@ -156,7 +161,7 @@ def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | 
 
 @contextmanager
 def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) -> Iterator[Dataset]:
-    X, y, w, _ = inputs
+    X, y, w, groups, _ = inputs
     data: Dataset
     # Rows in memory that are bound for a GPU may not all fit there, and so are streamed too.
     streamed = handling.device is not devices.CPU and not inputs.on_device
@@ -165,20 +170,17 @@ def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) ->
 
         if columns is not None:  # so that other columns are never read
             X = X[list(dict.fromkeys([*columns, *inputs.named]))]
-        data = open_lazy(X, y, w)
+        data = open_lazy(X, y, w, groups)
     elif inputs.on_device:
-        data = MemoryDataset([pair(X, y, w)])
+        data = MemoryDataset([pair(X, y, w, groups)])
     else:
-        X, y, w = pair(X, y, w)[:3]
+        whole = pair(X, y, w, groups)[:4]
         cuts = split_rows(X.shape[0], X.shape[1] if columns is None else len(columns))
         data = MemoryDataset(
-            [
-                Partition(rows_of(X, cut), rows_of(y, cut), rows_of(w, cut), cut.start)
-                for cut in cuts
-            ]
+            [Partition._make([*(rows_of(v, cut) for v in whole), cut.start, 0]) for cut in cuts]
         )
     with data, nullcontext() if is_lazy(X) else current_device_of(device_reference(X)):
-        if handling.drop or w is not None or columns is not None:
+        if handling.drop or w is not None or groups is not None or columns is not None:
             name = (
                 f"sample_weight {inputs.w.column!r}"
                 if isinstance(inputs.w, Named)

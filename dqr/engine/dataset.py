@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self, TypeVar
 
 from dqr import config
@@ -29,6 +29,10 @@ def add_all(results: Iterable[T]) -> T:
     return reduce(add, results)
 
 
+def _unless_empty(function: Callable[[Any], Any], block: Any) -> Any:
+    return function(block) if block.n_rows else None
+
+
 class Dataset(ABC):
     """Blocks, wherever they lie. Use it as a context manager, which frees them."""
 
@@ -38,6 +42,11 @@ class Dataset(ABC):
         self.n_blocks = n_blocks
         self.n_passes = 0
         self.progress = Progress()
+
+    @property
+    def shuffle_room(self) -> float:
+        """Bytes of pieces that one `reduce_by_key` may deal out."""
+        return config.client_memory() / 2
 
     @property
     @abstractmethod
@@ -53,12 +62,38 @@ class Dataset(ABC):
 
     def reduce(self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
-        self.n_passes += 1
-        self.progress.start_pass(self.n_passes, self.n_blocks)
+        self._count_pass()
         return self._reduce(function)
+
+    def reduce_rows(self, function: Callable[[Any], T]) -> T:
+        """`reduce` over the blocks that have rows. After the survey, some block is known to."""
+        total: T = self.reduce(partial(_unless_empty, function))
+        return total
+
+    def reduce_by_key(
+        self,
+        function: Callable[[Any], tuple[T, Sequence[Any]]],
+        n_shards: int,
+        join: Callable[..., Any],
+    ) -> tuple[T, Any]:
+        """One pass whose `function` also deals out pieces, too many in all for the client.
+
+        `join` gets each shard's pieces from all blocks, and its results are added up.
+        """
+        self._count_pass()
+        return self._reduce_by_key(function, n_shards, join)
 
     @abstractmethod
     def _reduce(self, function: Callable[[Any], T]) -> T: ...
+
+    @abstractmethod
+    def _reduce_by_key(
+        self, function: Callable[[Any], Any], n_shards: int, join: Callable[..., Any]
+    ) -> Any: ...
+
+    def _count_pass(self) -> None:
+        self.n_passes += 1
+        self.progress.start_pass(self.n_passes, self.n_blocks)
 
     def __enter__(self) -> Self:
         return self
@@ -103,6 +138,13 @@ class MemoryDataset(Dataset):
             total = add(total, result)
             self.progress.advance()
         return total
+
+    def _reduce_by_key(
+        self, function: Callable[[Any], Any], n_shards: int, join: Callable[..., Any]
+    ) -> Any:
+        results, pieces = zip(*thread_map(function, self._blocks), strict=True)
+        shards = list(zip(*pieces, strict=True))
+        return add_all(results), add_all(thread_map(lambda shard: join(*shard), shards))
 
 
 def split_rows(n_rows: int, n_columns: int) -> list[slice]:

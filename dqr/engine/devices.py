@@ -23,8 +23,10 @@ class Device(NamedTuple):
 
     def move(self, block: Block) -> Block:
         forms = tuple(form._replace(values=self.put(form.values)) for form in block.X.forms)
-        w = None if block.w is None else self.put(block.w)
-        return block._replace(X=block.X._replace(forms=forms), y=self.put(block.y), w=w)
+        y, w, groups = (
+            None if v is None else self.put(v) for v in (block.y, block.w, block.groups)
+        )
+        return block._replace(X=block.X._replace(forms=forms), y=y, w=w, groups=groups)
 
 
 def import_cupy() -> ModuleType:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask.array
@@ -16,7 +16,6 @@ from dqr.engine.dataset import Dataset, add_all
 from dqr.engine.devices import CPU, Device
 from dqr.engine.runners import Graph, current_runner
 
-T = TypeVar("T")
 Step = Callable[[Any], Any]
 
 _FAN_IN = 8
@@ -36,6 +35,11 @@ class _Visit(NamedTuple):
     result: Any
     checksum: int | None
     kept: dict[int, int]  # bytes, by block
+
+
+class _Shuffle(NamedTuple):
+    n_shards: int
+    join: Callable[..., Any]
 
 
 class _Slot(NamedTuple):
@@ -77,10 +81,17 @@ class GraphDataset(Dataset):
         self.room = max(free, 0) if setting is None else setting
         self._reserve = _READ_COPIES * self._runner.n_threads if setting is None else 0
 
-    def _reduce(self, function: Callable[[Any], T]) -> T:
+    @property
+    def shuffle_room(self) -> float:
+        return max(self._runner.shuffle_room(), super().shuffle_room)
+
+    def _reduce_by_key(self, function: Step, n_shards: int, join: Callable[..., Any]) -> Any:
+        return self._reduce(function, _Shuffle(n_shards, join))
+
+    def _reduce(self, function: Step, shuffle: _Shuffle | None = None) -> Any:
         for _ in range(_ATTEMPTS):
             try:
-                return self._attempt(function)
+                return self._attempt(function, shuffle)
             except CancelledError as error:
                 # Dask cancels what depends on scattered data when the worker that had it dies.
                 self._slots, self._settled, cause = {}, False, str(error)
@@ -89,8 +100,8 @@ class GraphDataset(Dataset):
             "`client.scatter` dies with its worker: pass the array or frame itself instead."
         )
 
-    def _attempt(self, function: Callable[[Any], T]) -> T:
-        graph, results, keep = self._graph(function)
+    def _attempt(self, function: Step, shuffle: _Shuffle | None) -> Any:
+        graph, results, keep = self._graph(function, shuffle)
         values, handles = self._runner.run(graph, results, keep, self.progress)
         total: _Visit = add_all(values)
         checksum = None if total.checksum is None else total.checksum % 2**64
@@ -109,7 +120,9 @@ class GraphDataset(Dataset):
             self._settled = True
         return total.result
 
-    def _graph(self, function: Step) -> tuple[Graph, list[Any], list[Any]]:
+    def _graph(
+        self, function: Step, shuffle: _Shuffle | None
+    ) -> tuple[Graph, list[Any], list[Any]]:
         """One pass, with the keys of its partial sums and of the blocks that it may keep."""
         source, name = self._source, uuid4().hex
         graph = {} if self.resident else source.graph | self._runner.place(source.held)
@@ -132,6 +145,18 @@ class GraphDataset(Dataset):
                 key = then((f"dqr-result-{name}", i), itemgetter(0), TaskRef(key))
             results.append(key)
 
+        if shuffle is not None:
+            visits = [TaskRef(key) for key in results]
+            results = [
+                then((f"dqr-rest-{name}", i), _without_pieces, v) for i, v in enumerate(visits)
+            ]
+            for j in range(shuffle.n_shards):
+                label = f"dqr-piece-{j}-{name}"
+                pieces = [TaskRef(then((label, i), _piece, v, j)) for i, v in enumerate(visits)]
+                results.append(
+                    then((f"dqr-join-{name}", j), partial(_joined, shuffle.join), *pieces)
+                )
+
         while len(results) > self._runner.n_streams:
             groups = [results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN)]
             level = f"dqr-sum-{len(groups)}-{name}"
@@ -147,6 +172,18 @@ class GraphDataset(Dataset):
 
 def _sum(*visits: _Visit) -> _Visit:
     return add_all(visits)
+
+
+def _without_pieces(visit: _Visit) -> _Visit:
+    return visit._replace(result=(visit.result[0], None))
+
+
+def _piece(visit: _Visit, shard: int) -> Any:
+    return visit.result[1][shard]
+
+
+def _joined(join: Callable[..., Any], *pieces: Any) -> _Visit:
+    return _Visit((None, join(*pieces)), None, {})
 
 
 def _visit(steps: list[Step], function: Step, index: int, limit: float | None, block: Any) -> Any:

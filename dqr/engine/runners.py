@@ -35,6 +35,9 @@ class ThreadRunner:
 
         return device.free_memory(MEMORY_LIMIT) - (config.client_memory() if device is CPU else 0)
 
+    def shuffle_room(self) -> float:
+        return self.free_memory(CPU) / 2
+
     def place(self, values: dict[str, Any]) -> Graph:
         """Graph nodes for values that this process holds."""
         return {key: DataNode(key, value) for key, value in values.items()}
@@ -72,6 +75,9 @@ class ClusterRunner:
             if isinstance(answer, Exception) and not isinstance(answer, OSError):  # a lost worker
                 raise answer
         return sum(max(answer, 0) for answer in free if isinstance(answer, float))
+
+    def shuffle_room(self) -> float:
+        return float("inf")  # workers spill what does not fit
 
     def place(self, values: dict[str, Any]) -> Graph:
         """Scatter the values, or those that a lost worker took with it."""
@@ -111,13 +117,13 @@ Runner = ThreadRunner | ClusterRunner
 
 
 def current_runner() -> Runner:
-    client = _current_client()
+    client = current_client()
     return ThreadRunner() if client is None else ClusterRunner(client)
 
 
 def on_dask_cuda_cluster() -> bool:
     """Whether the current client's workers were all started by dask-cuda."""
-    client = _current_client()
+    client = current_client()
     if client is None:
         return False
     if client not in _uses_dask_cuda:
@@ -128,7 +134,7 @@ def on_dask_cuda_cluster() -> bool:
     return _uses_dask_cuda[client]
 
 
-def _current_client() -> "Client | None":
+def current_client() -> "Client | None":
     distributed = sys.modules.get("distributed")  # no client exists before that is imported
     try:
         return distributed.Client.current() if distributed else None

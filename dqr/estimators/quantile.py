@@ -12,14 +12,19 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dqr import options
 from dqr.data.designs import Design
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
 from dqr.engine.devices import CPU, CUDA
 from dqr.engine.threads import single_threaded_blas
-from dqr.estimators import options
+from dqr.estimators.inference import InferenceMixin
 from dqr.estimators.summary import Summary, quantile_label
-from dqr.exceptions import RedundantColumnsWarning
+from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
+from dqr.inference import methods
+from dqr.inference.context import Context
+from dqr.inference.infer import infer
+from dqr.passes.clusters import EXACT_UP_TO
 from dqr.passes.evaluate import predict_tile, total_loss
 from dqr.solvers import exact, irls, plan
 from dqr.solvers.batch import Solution
@@ -29,7 +34,7 @@ from dqr.typing import Floats
 _SOLVERS = {"auto": exact, "irls": irls}
 
 
-class QuantileRegression(RegressorMixin, BaseEstimator):
+class QuantileRegression(InferenceMixin, RegressorMixin, BaseEstimator):
     """Linear quantile regression, solved to a certified optimum at any size.
 
     Parameters
@@ -39,6 +44,8 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
     solver : {"auto", "irls"}
         "auto" ends on an exact vertex in a few passes. "irls" is classical reweighting, which
         takes up to hundreds of passes to come within `tol`.
+    inference : {"sandwich", "nid", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
+        How to estimate standard errors. Without it there are none.
     formula : str, optional
         A formulaic formula, such as ``"y ~ x + C(month)"``. `fit` then takes a frame alone.
     fit_intercept : bool
@@ -53,7 +60,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
     max_iter : int, optional
         The most passes after the survey: 50, or 2000 for "irls".
     random_state : int, Generator, RandomState or None
-        Seeds the sampling. It can change the answer only where the optimum is not unique.
+        It seeds bootstraps, and picks among optima that are not unique.
 
     Attributes
     ----------
@@ -65,6 +72,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
     n_iter_, n_passes_ : the solver's iterations, and all sweeps over the data.
     n_samples_, n_dropped_ : rows used, and rows left out for a missing value.
     device_ : "cpu" or "cuda".
+    stderr_, pvalues_, cov_, bootstrap_params_ : with `inference`.
     """
 
     def __init__(
@@ -72,6 +80,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         quantile: float | Sequence[float] = 0.5,
         *,
         solver: str = "auto",
+        inference: methods.Method | None = None,
         formula: str | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
@@ -82,6 +91,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
     ) -> None:
         self.quantile = quantile
         self.solver = solver
+        self.inference = inference
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
@@ -90,10 +100,11 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to arrays, sparse matrices or frames, in memory or in Dask.
 
-        With a frame, `y` and `sample_weight` may be column names. Rows pair by position.
+        `groups` labels clusters of dependent rows, for the standard errors. With a frame, it,
+        `y` and `sample_weight` may be column names. Rows pair by position.
         """
         taus = options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, _SOLVERS)
@@ -104,7 +115,8 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         tol = options.check_tol(self.tol, solver.TOL)
         max_iter = options.check_max_iter(self.max_iter, solver.MAX_ITER)
         seed = options.check_seed(self.random_state)
-        inputs = self._inputs(X, y, sample_weight, self.formula is not None)
+        method = methods.resolve(self.inference, clustered=groups is not None)
+        inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
 
         handling = Handling(self.missing == "drop", choose_device(self.device, inputs))
         intercept = bool(self.fit_intercept)
@@ -112,11 +124,20 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         with single_threaded_blas(), opened as (data, design):
             response = design.response.name if design.response else inputs.response_name
             columns = Columns(design.names, response, design.intercept)
-            overview, solutions = solver.solve(data, columns, taus.tolist(), tol, max_iter, seed)
+            methods.check_size(method, groups is not None, len(taus) * len(design.names))
+            overview, sample, solutions = solver.solve(
+                data, columns, taus.tolist(), tol, max_iter, seed
+            )
+            params = np.array([solution.params for solution in solutions])
+            context = Context(data, overview, sample, taus, params, seed)
+            covariance = None if method is None else infer(context, method, design.names)
 
         self._store(design, response, taus, overview, solutions)
         self.n_passes_, self.device_ = data.n_passes, handling.device.name
+        self._covariance = covariance
         _warn_of_redundancy(overview, design)
+        if context.doubts:
+            warnings.warn(" ".join(context.doubts), InferenceWarning, stacklevel=2)
         if not self.converged_:
             remedy = f"Raise max_iter from {max_iter}" if self.n_iter_ >= max_iter else "Raise tol"
             if solver is irls:
@@ -148,7 +169,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative mean check loss of the unsorted predictions, averaged over the quantiles."""
         check_is_fitted(self)
-        inputs = self._inputs(X, y, sample_weight, self._design.response is not None)
+        inputs = self._inputs(X, y, sample_weight, None, self._design.response is not None)
         names = [*self.term_names_, self._response]
         loss = partial(total_loss, params=np.atleast_2d(self.params_), taus=self._taus, names=names)
         # Like `predict`, this needs a GPU only for data that is on one.
@@ -177,6 +198,17 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
             "Mean loss": ", ".join(f"{loss:.10g}" for loss in np.atleast_1d(self.objective_)),
             "Optimum": f"{status}, gap {np.max(self.gap_):.0e}, passes {self.n_passes_}",
         }
+        if (covariance := self._covariance) is not None:
+            lower, upper = self.conf_int().reshape(-1, 2).T
+            table = table.assign(
+                stderr=self.stderr_.ravel(), pvalue=self.pvalues_.ravel(), lower=lower, upper=upper
+            )
+            facts["Errors"] = covariance.method
+            if (count := covariance.n_clusters) is not None:
+                estimated = covariance.replicates is not None and count > EXACT_UP_TO
+                facts["Clusters"] = (
+                    f"about {float(f'{count:.3g}'):,.0f}" if estimated else f"{count:,}"
+                )
         return Summary(f"Quantile regression of {self._response}", facts, table)
 
     def __sklearn_tags__(self) -> Tags:
@@ -186,7 +218,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         tags.regressor_tags.poor_score = True
         return tags
 
-    def _inputs(self, X: Any, y: Any, sample_weight: Any, has_formula: bool) -> Inputs:
+    def _inputs(self, X: Any, y: Any, sample_weight: Any, groups: Any, has_formula: bool) -> Inputs:
         if has_formula and y is not None:
             raise ValueError("The formula names the response, so leave y out.")
         if not has_formula and y is None:
@@ -197,7 +229,7 @@ class QuantileRegression(RegressorMixin, BaseEstimator):
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        return Inputs.of(X, y, sample_weight)
+        return Inputs.of(X, y, sample_weight, groups)
 
     def _store(
         self,

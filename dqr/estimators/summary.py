@@ -5,6 +5,8 @@ from html import escape
 
 import pandas as pd
 
+_HEADINGS = {"stderr": "std. error", "pvalue": "p", "lower": "95% lower", "upper": "95% upper"}
+
 
 @dataclass(frozen=True, repr=False)
 class Summary:
@@ -21,28 +23,25 @@ class Summary:
     def __repr__(self) -> str:
         width = max(map(len, self.facts))
         facts = [f"{name:<{width}}  {value}" for name, value in self.facts.items()]
-        table = self._shown().to_string(float_format=_number)
-        return "\n".join([self.title, "", *facts, "", table])
+        return "\n".join([self.title, "", *facts, "", self._shown().to_string()])
 
     def _repr_html_(self) -> str:
         facts = "<br>".join(
             f"{escape(name)}: {escape(value)}" for name, value in self.facts.items()
         )
-        table = self._shown().to_html(float_format=_number)
-        return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{table}"
+        return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{self._shown().to_html()}"
 
     def _shown(self) -> pd.DataFrame:
-        """Estimates alone read best with the quantiles side by side."""
-        by_quantile = self.table.groupby("quantile", sort=False)
-        columns = {quantile_label(tau): rows["estimate"].to_numpy() for tau, rows in by_quantile}
-        return pd.DataFrame(
-            columns, index=self.table["term"][: len(self.table) // len(columns)].to_numpy()
-        )
+        labels = self.table["quantile"].map(quantile_label)
+        numbers = self.table.drop(columns=["quantile", "term"])
+        text = numbers.map("{:.6g}".format)
+        if "stderr" not in text:  # estimates alone read best with the quantiles side by side
+            grid = text.to_numpy().reshape(labels.nunique(), -1).T
+            return pd.DataFrame(grid, list(self.table["term"][: len(grid)]), labels.unique())
+        text["pvalue"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in numbers["pvalue"]]
+        text.index = pd.MultiIndex.from_arrays([list(labels), list(self.table["term"])])
+        return text.rename(columns=_HEADINGS)
 
 
 def quantile_label(tau: float) -> str:
     return f"q{tau:.12g}"
-
-
-def _number(value: float) -> str:
-    return f"{value:.6g}"

@@ -1,7 +1,7 @@
 """The first look at the data: check it, measure it and draw a sample."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from dqr.arrays import beside, namespace, take_rows, to_host, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
 from dqr.blocks.draws import row_uniforms
+from dqr.passes.clusters import ClusterCount
 from dqr.passes.moments import Moments, column_moments
 from dqr.passes.reach import Reach
 from dqr.passes.rows import Held, Rows, cut_off, gather
@@ -18,7 +19,14 @@ from dqr.typing import Array, Floats
 class Survey(NamedTuple):
     moments: Moments
     n_dropped: int
+    block_rows: dict[int, int]  # by first row
+    clusters: ClusterCount | None
     sample: Held | None
+
+    @classmethod
+    def of(cls, block: Block, moments: Moments, sample: Held | None) -> Self:
+        lengths = {block.first_row: block.n_rows}
+        return cls(moments, block.n_dropped, lengths, ClusterCount.of(block), sample)
 
 
 class Surveyor(NamedTuple):
@@ -31,7 +39,7 @@ class Surveyor(NamedTuple):
     def whole(self, block: Block) -> Survey:
         """Small data is its own sample."""
         moments = self._checked(block, column_moments(block))
-        return Survey(moments, block.n_dropped, draw(block, np.inf, self.capacity, self.seed))
+        return Survey.of(block, moments, draw(block, np.inf, self.capacity, self.seed))
 
     @np.errstate(all="ignore")
     def by_guess(self, block: Block, reach: Reach, rate: float) -> tuple[Block, Survey]:
@@ -39,17 +47,17 @@ class Surveyor(NamedTuple):
         values, fill = reach.filler(block.X, block.y)
         moments = self._checked(block, column_moments(block, fill))
         block = block._replace(reach=values)
-        return block, Survey(moments, block.n_dropped, draw(block, rate, self.capacity, self.seed))
+        return block, Survey.of(block, moments, draw(block, rate, self.capacity, self.seed))
 
     def by_block(self, block: Block, share: Callable[[Block], float]) -> Survey:
         """Lazy blocks go by their own moments, which spares a pass."""
         moments = self._checked(block, column_moments(block))
         if not block.n_rows:
-            return Survey(moments, block.n_dropped, None)
+            return Survey.of(block, moments, None)
         rate = np.inf
         if (size := share(block)) < block.n_rows:
             block, rate = Reach.of(moments, block.X.intercept).attach(block), size / moments.weight
-        return Survey(moments, block.n_dropped, draw(block, rate, self.capacity, self.seed))
+        return Survey.of(block, moments, draw(block, rate, self.capacity, self.seed))
 
     def _checked(self, block: Block, moments: Moments) -> Moments:
         if not np.isfinite(moments.squares.sum() + moments.y_magnitude):

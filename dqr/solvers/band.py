@@ -111,11 +111,8 @@ def _affordable(problem: Problem) -> float:
 
 def _band_size(problem: Problem, drift: float) -> float:
     """Wide enough for the step bound if that is affordable, since it spares a pass."""
-    overview = problem.overview
-    p = overview.basis.rank
-    # The bound for a typical step of unit length, and room for a step that is not typical.
-    bound = np.sqrt(np.mean(overview.reach.largest_move(overview.basis.matrix.T) ** 2))
-    certifying = plan.band_rows(drift, p, max(bound * (1.1 + 2 / np.sqrt(p)), 4.5))
+    p = problem.overview.basis.rank
+    certifying = plan.band_rows(drift, p, problem.overview.certifying_margin())
     if certifying <= min(_affordable(problem) + plan.band_rows(drift, p), 1.1 * problem.capacity):
         return float(min(certifying, 0.9 * problem.capacity))
     return plan.band_rows(drift, p)

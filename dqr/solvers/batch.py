@@ -66,12 +66,10 @@ def run_batch(data: Dataset, solvers: Sequence[tuple[Steps, Solution]], max_iter
         turns = []  # frees the last answers before the next arrive
         groups = [list(group.values()) for group in by_type.values()]
         asking = [k for group in by_type.values() for k in group]
-        turns = list(zip(asking, data.reduce(partial(_answer, groups=groups)), strict=True))
+        turns = list(zip(asking, data.reduce_rows(partial(_answer, groups=groups)), strict=True))
         for k in asking:
             solvers[k][1].n_iter = iteration
 
 
-def _answer(block: Block, groups: list[list[Request]]) -> Any:
-    if not block.n_rows:
-        return None
+def _answer(block: Block, groups: list[list[Request]]) -> tuple[Any, ...]:
     return tuple(answer for group in groups for answer in group[0].answer(block, group))

@@ -27,27 +27,24 @@ _INNER_MAX_ITER = 20
 
 def solve(
     data: Dataset, columns: Columns, taus: Sequence[float], tol: float, max_iter: int, seed: int
-) -> tuple[Overview, list[Solution]]:
+) -> tuple[Overview, Sample, list[Solution]]:
     overview, sample, starts = begin(data, columns, taus, tol, seed)
-    run_batch(data, [(steps(start, sample), start.solution) for start in starts], max_iter)
-    return overview, [start.solution for start in starts]
+    return overview, sample, _finish(data, sample, starts, max_iter)
+
+
+def refit(
+    data: Dataset, overview: Overview, sample: Sample, taus: Sequence[float], seed: int
+) -> list[Solution]:
+    """Further quantiles of data that has been surveyed."""
+    return _finish(data, sample, _starts(overview, sample, taus, TOL, seed), MAX_ITER)
 
 
 def begin(
     data: Dataset, columns: Columns, taus: Sequence[float], tol: float, seed: int
 ) -> tuple[Overview, Sample, list[Start]]:
-    """Survey the data and fit the sample. Only a small part of the sample is returned."""
-    tails = [min(tau, 1 - tau) for tau in taus]
-    overview, sample = survey(data, columns, min(tails), seed)
-    p = len(columns.names)
-    capacity = max(plan.capacity(p) // len(taus), 12 * p)
-    problems = [
-        Problem(tau, tail, overview, len(taus), capacity, tol, seed)
-        for tau, tail in zip(taus, tails, strict=True)
-    ]
-    # Large samples take turns, since each is copied, and use the threads inside their solves.
-    each = thread_map if overview.passes_are_cheap else map
-    starts = list(each(partial(fit_sample, sample=sample, solve=_solve_reduced), problems))
+    """Survey the data and fit the sample. Only a small part of a large sample is returned."""
+    overview, sample = survey(data, columns, min(min(taus), 1 - max(taus)), seed)
+    starts, p = _starts(overview, sample, taus, tol, seed), len(columns.names)
     if any(start.guess for start in starts):
         sample = sample.thin(
             plan.priority_rows(overview.moments.n_rows, p, True, plan.capacity(p) // 2)
@@ -55,9 +52,27 @@ def begin(
     return overview, sample, starts
 
 
+def _finish(data: Dataset, sample: Sample, starts: list[Start], max_iter: int) -> list[Solution]:
+    run_batch(data, [(steps(start, sample), start.solution) for start in starts], max_iter)
+    return [start.solution for start in starts]
+
+
+def _starts(
+    overview: Overview, sample: Sample, taus: Sequence[float], tol: float, seed: int
+) -> list[Start]:
+    p = len(overview.x_total)
+    capacity = max(plan.capacity(p) // len(taus), 12 * p)
+    problems = [
+        Problem(tau, min(tau, 1 - tau), overview, len(taus), capacity, tol, seed) for tau in taus
+    ]
+    # Large samples take turns, since each is copied, and use the threads inside their solves.
+    each = thread_map if overview.passes_are_cheap else map
+    return list(each(partial(fit_sample, sample=sample, solve=solve_reduced), problems))
+
+
 def steps(start: Start, sample: Sample, solve: ReducedSolver | None = None) -> Steps:
     problem, solution, guess, tied = start
-    solve = solve or _solve_reduced
+    solve = solve or solve_reduced
     if guess is None:
         return
     if not tied:
@@ -67,7 +82,7 @@ def steps(start: Start, sample: Sample, solve: ReducedSolver | None = None) -> S
         yield from priority_rounds(problem, sample, guess.scale, solution, solve)
 
 
-def _solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[Floats, float]:
+def solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[Floats, float]:
     """Many held rows are themselves a data set, which this solver makes short work of."""
     outer = problem.overview
     p, tail = outer.basis.rank, 0.5 if len(reduced.far_X) else problem.tail

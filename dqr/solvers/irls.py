@@ -22,7 +22,7 @@ MAX_ITER = 2000
 
 def solve(
     data: Dataset, columns: Columns, taus: Sequence[float], tol: float, max_iter: int, seed: int
-) -> tuple[Overview, list[Solution]]:
+) -> tuple[Overview, Sample, list[Solution]]:
     overview, sample, starts = exact.begin(data, columns, taus, min(exact.TOL, tol / 10), seed)
     solutions = [Solution(overview.start) for _ in starts]
     solvers = [
@@ -30,7 +30,7 @@ def solve(
         for start, solution in zip(starts, solutions, strict=True)
     ]
     run_batch(data, solvers, max_iter)
-    return overview, solutions
+    return overview, sample, solutions
 
 
 def _steps(start: Start, sample: Sample, solution: Solution, tol: float) -> Steps:

@@ -11,6 +11,7 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset, MemoryDataset
+from dqr.passes.clusters import ClusterCount
 from dqr.passes.moments import Moments
 from dqr.passes.reach import Reach
 from dqr.passes.rows import Rows
@@ -66,10 +67,18 @@ class Overview(NamedTuple):
     start: Floats  # least squares on the sample
     y_rounding: float
     n_dropped: int
+    block_rows: dict[int, int]
+    clusters: ClusterCount | None
     passes_are_cheap: bool
 
     def reach_of(self, X: Floats) -> Floats:
         return self.reach.of_rows(_as_matrix(X, self.intercept), X)
+
+    def certifying_margin(self) -> float:
+        """How many times its drift a band must reach for the step bound to hold."""
+        # The bound for a typical step of unit length, and room for a step that is not typical.
+        bound = np.sqrt(np.mean(self.reach.largest_move(self.basis.matrix.T) ** 2))
+        return float(max(bound * (1.1 + 2 / np.sqrt(self.basis.rank)), 4.5))
 
     def rounding(self, params: Floats) -> float:
         """The error that float64 leaves in a residual near the fit."""
@@ -83,7 +92,8 @@ def survey(
     """Check the data, draw a sample, and leave every block with the reach of its rows."""
     p = len(columns.names)
     surveyor = Surveyor([*columns.names, columns.response], plan.capacity(p), derive_seed(seed))
-    (moments, n_dropped, held), attached = _first_pass(data, surveyor, columns.intercept, tail)
+    first, attached = _first_pass(data, surveyor, columns.intercept, tail)
+    moments, n_dropped, block_rows, clusters, held = first
     if held is None or not moments.n_rows:
         dropped = f" ({n_dropped} had missing values)" if n_dropped else ""
         raise ValueError(
@@ -122,6 +132,8 @@ def survey(
         start=start,
         y_rounding=4 * EPS * y_scale + 1e-100,
         n_dropped=n_dropped,
+        block_rows=block_rows,
+        clusters=clusters,
         passes_are_cheap=data.resident,
     )
     return overview, sample

@@ -1,0 +1,40 @@
+"""Cluster labels of any type, as 64-bit hashes that agree from partition to partition."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dqr.arrays import download
+from dqr.data.partitions import is_foreign_table, on_device
+from dqr.typing import Array
+
+MISSING = 1  # stands for a missing label; no hash is odd
+
+
+def as_labels(labels: Any) -> pd.Series:
+    if is_foreign_table(labels):
+        labels = labels.to_pandas()
+    if on_device(labels):
+        labels = download(labels)
+    if np.ndim(labels) != 1:
+        raise ValueError(f"groups should hold one label a row, but has shape {np.shape(labels)}.")
+    return pd.Series(labels, copy=False)
+
+
+def hash_labels(labels: Any) -> Array:
+    codes, distinct = pd.factorize(as_labels(labels))
+    values = np.asarray(distinct)
+    if values.dtype == object:
+        values = np.asarray(pd.Series(values).infer_objects())
+    if values.dtype.kind in "biu":
+        values = values.astype(np.int64)
+    elif values.dtype.kind == "f":  # integers turn to floats in partitions that miss a label
+        values = values.astype(np.float64)
+        whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+        values = np.where(whole, np.where(whole, values, 0).astype(np.int64), values.view(np.int64))
+    # pandas hashes the integer 0 to 0, and is given other numbers so that none stands out.
+    hashes = pd.util.hash_array(
+        values + 0x5851F42D if values.dtype == np.int64 else values, categorize=False
+    )
+    return np.append(hashes.view(np.int64) & ~1, MISSING)[codes]

@@ -1,0 +1,48 @@
+"""Small problems that each need no pass, spread over the threads or the workers."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from dqr.engine.runners import current_client
+from dqr.engine.threads import single_threaded_blas, thread_map
+
+R = TypeVar("R")
+
+_CHUNKS_PER_THREAD = 4
+
+
+def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[Any]) -> list[R]:
+    """`function(shared, job)` for each job, in order. Each worker is sent `shared` once."""
+    client = current_client()
+    n_chunks = min(_CHUNKS_PER_THREAD * sum(client.nthreads().values()), len(jobs)) if client else 0
+    if client is None or not n_chunks:
+        return list(thread_map(partial(function, shared), jobs))
+
+    chunks = [
+        jobs[len(jobs) * i // n_chunks : len(jobs) * (i + 1) // n_chunks] for i in range(n_chunks)
+    ]
+    futures = []
+    try:
+        futures += client.scatter([shared], broadcast=True, hash=False)
+        futures += [
+            client.submit(
+                partial(_solve_chunk, function, chunk),
+                futures[0],
+                key=f"dqr-problems-{uuid4().hex}",
+            )
+            for chunk in chunks
+        ]
+        return [result for chunk in client.gather(futures[1:]) for result in chunk]
+    except CancelledError:  # every worker that held `shared` was lost
+        return list(thread_map(partial(function, shared), jobs))
+    finally:
+        for future in futures:
+            future.release()
+
+
+def _solve_chunk(function: Callable[[Any, Any], R], jobs: Sequence[Any], shared: Any) -> list[R]:
+    with single_threaded_blas():
+        return [function(shared, job) for job in jobs]

@@ -1,0 +1,107 @@
+"""From a method's name to a covariance, with what can be doubted about it."""
+
+from functools import partial
+
+import numpy as np
+
+from dqr.blocks.draws import derive_seed
+from dqr.blocks.resampling import Resampler
+from dqr.inference import bootstrap, sandwich
+from dqr.inference.context import Context
+from dqr.inference.covariance import Covariance
+from dqr.inference.levels import SmallLevels, small_levels
+from dqr.inference.methods import Bootstrap, Method, Sandwich
+from dqr.passes.reach import Reach
+from dqr.passes.replicates import numbered
+
+_FEWEST_ROWS = 5
+_FEWEST_CLUSTERS = 20
+
+
+def infer(context: Context, method: Method, names: list[str]) -> Covariance:
+    overview = context.overview
+    if not overview.basis.rank:
+        raise ValueError("Every column is zero, so there are no standard errors to estimate.")
+    levels = small_levels(context)
+    if isinstance(method, Bootstrap):
+        covariance = _bootstrap(context, levels, method)
+    elif isinstance(method, Sandwich):
+        covariance = sandwich.sandwich(context, levels, method)
+    else:
+        covariance = sandwich.nid(context, levels) if method == "nid" else sandwich.iid(context)
+
+    tails, df = np.minimum(context.taus, 1 - context.taus)[:, None], covariance.df
+    undefined = covariance.undefined | np.isnan(covariance.factors).any(axis=2)
+    undefined[:, overview.basis.redundant] = True
+    if levels is not None:
+        # Only about size^(2/3) rows of a level inform its density, which widens its intervals.
+        df = np.minimum(df, np.maximum(levels.support, _FEWEST_ROWS) ** (2 / 3))
+        too_small = (levels.support < _FEWEST_ROWS) | (levels.support * tails < 1.5)
+        if too_small.any():
+            listed = ", ".join(np.array(names)[too_small.any(axis=0)])
+            context.doubts.append(
+                f"These terms rest on too few rows for an interval, and get NaN: {listed}."
+            )
+        undefined |= too_small
+    tied = np.abs(context.sample_residuals) <= context.noise[:, None]
+    many = tied @ context.sample.counts > overview.moments.n_rows ** (2 / 3)
+    if (many & (tied.sum(axis=1) > 2 * overview.basis.rank)).any():
+        context.doubts.append(
+            "Many rows lie exactly on the fit, so y has no density there and standard errors "
+            "mean little."
+        )
+    if context.n_effective * tails.min() < _FEWEST_ROWS + overview.basis.rank:
+        context.doubts.append("Too few rows lie beyond the quantile for reliable standard errors.")
+    if covariance.n_clusters is not None and covariance.n_clusters < _FEWEST_CLUSTERS:
+        context.doubts.append(
+            f"{covariance.n_clusters} clusters are too few for reliable standard errors."
+        )
+        undefined |= covariance.n_clusters < 2
+    return covariance._replace(
+        factors=np.nan_to_num(covariance.factors), df=df, undefined=undefined
+    )
+
+
+def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) -> Covariance:
+    overview, n_replicates = context.overview, method.n_replicates
+    # Rows are numbered through all blocks, so that their draws do not depend on the partitions.
+    old, lengths = np.array(sorted(overview.block_rows.items())).T
+    context.data.amend(partial(numbered, old=old, new=np.cumsum(lengths) - lengths))
+
+    # Small data has had no need of reach, and little samples must not depend on a guessed one.
+    if method.method == "blb":
+        context.data.amend(Reach.of(overview.moments, overview.intercept).attach)
+    elif len(context.sample.y) == overview.moments.n_rows:
+        context.data.amend(overview.reach.attach)
+
+    law = "poisson" if method.method == "pairs" else "exponential"
+    resampler = Resampler(law, derive_seed(context.seed, "bootstrap"))
+    if method.method == "score":
+        replicates = sandwich.score_bootstrap(context, levels, resampler, n_replicates)
+    elif method.method == "blb":
+        replicates = bootstrap.little_bootstraps(context, resampler, n_replicates)
+    else:
+        replicates = bootstrap.refit(context, resampler, n_replicates)
+
+    lost = np.isnan(replicates)
+    if lost.any():
+        context.doubts.append(
+            f"{lost.any(axis=(1, 2)).sum()} of {n_replicates} replicates lost a rare level or "
+            "could not be fitted. The terms concerned use the other replicates."
+        )
+    counts, known = n_replicates - lost.sum(axis=0), np.where(lost, 0.0, replicates)
+    deviations = np.where(lost, 0.0, known - known.sum(axis=0) / np.maximum(counts, 1))
+    factors = np.moveaxis(deviations / np.sqrt(np.maximum(counts - 1, 1)), 0, -1)
+    covariance = Covariance.of(
+        f"{method.method} bootstrap, {n_replicates} replicates",
+        factors,
+        np.ones((len(factors), len(factors))),
+        context,
+        overview.clusters.total if overview.clusters else None,
+    )
+    return covariance._replace(
+        df=np.minimum(covariance.df, n_replicates - 1),
+        undefined=counts < max(n_replicates / 2, 2),
+        n_draws=min(covariance.n_draws, n_replicates),
+        replicates=replicates,
+    )

@@ -1,0 +1,93 @@
+"""Statistics of all the residuals, in one pass. The sample says where to look."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dqr.inference.context import Context
+from dqr.passes.residuals import Tally, residual_spread
+from dqr.typing import Floats
+
+
+class Spread(NamedTuple):
+    """By quantile."""
+
+    scale: Floats  # the lesser of the standard deviation and IQR / 1.34
+    nearest: list[Floats]  # the residuals that are smallest in size, by size, ties left out
+
+
+def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
+    moments, residuals = context.overview.moments, context.sample_residuals
+    n, row = moments.n_rows, moments.weight / moments.n_rows
+    weights = context.sample.w * context.sample.counts
+    shares = weights / weights.sum()
+    # Quartiles interpolate between two neighbours, as R's and NumPy's do.
+    exact = (n - 1) * np.array([0.25, 0.75])
+    neighbours = (np.minimum(np.floor(exact)[:, None] + [0, 1], n - 1) + 0.5) * row
+    middles = _quantiles(residuals, shares, [0.5])[:, 0]
+
+    for margin in (5, 20, np.inf):  # standard errors of the sample's quantiles
+        slack = margin * np.sqrt(shares @ shares) / 2
+        levels = np.add.outer([0.25, 0.75], [-slack, slack])
+        brackets = _quantiles(residuals, shares, levels.ravel()).reshape(-1, 2, 2)
+        if n_nearest is not None:
+            radii = [
+                _radius(np.abs(each), shares, noise, count / n, margin)
+                for each, noise, count in zip(residuals, context.noise, n_nearest, strict=True)
+            ]
+            brackets = np.concatenate([brackets, np.outer(radii, [-1, 1])[:, None]], axis=1)
+        found = context.data.reduce_rows(
+            partial(
+                residual_spread,
+                params=context.params,
+                middles=middles,
+                noise=context.noise,
+                brackets=brackets,
+                n_rows=n,
+            )
+        )
+        tallies = [[tally.merged() for tally in each] for each in found.tallies]
+        pairs = np.array([[each[j].at(neighbours[j]) for j in (0, 1)] for each in tallies])
+        nearest = [
+            _nearest(each[2], found.tied[k], n_nearest[k], row)
+            for k, each in enumerate(tallies)
+            if n_nearest is not None
+        ]
+        enough = n_nearest is None or all(
+            len(values) >= min(count, n - tied / row - 1)
+            for values, count, tied in zip(nearest, n_nearest, found.tied, strict=True)
+        )
+        if enough and not np.isnan(pairs).any():
+            break
+
+    lower, upper = (pairs[..., 0] + exact % 1 * (pairs[..., 1] - pairs[..., 0])).T
+    variance = (found.squares - found.sums**2 / moments.weight) / (row * max(n - 1, 1))
+    sd, robust = np.sqrt(np.maximum(variance, 0)), (upper - lower) / 1.34
+    scale = np.where(robust > context.noise, np.minimum(sd, robust), sd)
+    return Spread(np.maximum(scale, context.noise), nearest)
+
+
+def _quantiles(residuals: Floats, shares: Floats, levels: Floats | list[float]) -> Floats:
+    """Weighted quantiles of each row, and infinite at levels outside (0, 1)."""
+    quantiles = []
+    for values in residuals:
+        order = np.argsort(values)
+        ends = np.cumsum(np.append(0.0, shares[order]))
+        padded = np.concatenate([[-np.inf], values[order], [np.inf]])
+        quantiles.append(padded[np.searchsorted(ends, levels)])
+    return np.array(quantiles)
+
+
+def _radius(sizes: Floats, shares: Floats, noise: float, share: float, margin: float) -> float:
+    """A size that at least `share` of all rows fall under, besides those on the fit."""
+    level = shares @ (sizes <= noise) + share
+    level += margin * (np.sqrt(share * (shares @ shares)) + shares.max())
+    return float(_quantiles(sizes[None, :], shares, [float(level)])[0, 0])
+
+
+def _nearest(tally: Tally, tied: float, count: float, row: float) -> Floats:
+    order = np.argsort(np.abs(tally.values), kind="stable")
+    by_size = Tally(-tied, tally.values[order], tally.weights[order])
+    values = by_size.at((np.arange(count) + 0.5) * row)
+    return values[~np.isnan(values)]

@@ -1,0 +1,82 @@
+"""Passes for bootstraps that refit."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dqr.arrays import as_float, beside, namespace
+from dqr.blocks.block import Block
+from dqr.blocks.draws import derive_seed
+from dqr.blocks.resampling import Resampler
+from dqr.passes.rows import Held
+from dqr.passes.scores import Slopes, replicate_sums
+from dqr.passes.survey import hold
+from dqr.typing import Array, Floats
+
+
+class SharedBands(NamedTuple):
+    x_totals: Floats  # (replicates, columns)
+    x_below: Floats  # (replicates, fits, columns)
+    bands: tuple[Held, ...]  # by fit; notes are (residual, unit)
+
+
+def shared_bands(
+    block: Block,
+    params: Floats,
+    noise: Floats,
+    widths: Floats,
+    capacity: int,
+    resampler: Resampler,
+    keys: Array,
+) -> SharedBands:
+    """One band around each fit, and for every replicate the sums that make its pseudo-rows."""
+    xp, units = namespace(block.y), as_float(resampler.units(block))
+    bands = []
+    for k, width in enumerate(widths):
+        fit = beside(params[k : k + 1], block.y)
+        residuals = xp.concat([tile.residuals(fit)[0, :] for _, tile in block.tiles()])
+        notes = xp.stack([residuals, units], axis=1)
+        bands.append(hold(block, xp.abs(residuals) / block.reach, notes, float(width), capacity))
+    # With tau = 0 the slope is -1 below a fit, and with no row below it is tau everywhere.
+    n_fits = len(params)
+    sides = Slopes(params[[0, *range(n_fits)]], np.eye(n_fits + 1)[0], np.append(np.inf, noise))
+    sums = replicate_sums(block, sides, resampler, keys)
+    return SharedBands(sums[:, 0], -sums[:, 1:], tuple(bands))
+
+
+def little_samples(
+    block: Block, share: float, n_samples: int, capacity: int, resampler: Resampler
+) -> tuple[Held, ...]:
+    """Independent samples of whole clusters, or of rows by reach. Notes are (chance, unit)."""
+    xp = namespace(block.y)
+    chance = share * (block.reach if block.groups is None else xp.ones_like(block.y))
+    notes = xp.stack([chance, as_float(resampler.units(block))], axis=1)
+    draws = (
+        resampler._replace(seed=derive_seed(resampler.seed, "sample", i)).units(block)
+        for i in range(n_samples)
+    )
+    return tuple(
+        hold(block, as_float(bits) / 2**32 / chance, notes, 1.0, capacity) for bits in draws
+    )
+
+
+class Reweighted(NamedTuple):
+    """Any solver's request, for the data under one replicate's weights."""
+
+    request: Any
+    resampler: Resampler
+    key: Array
+
+    @staticmethod
+    def answer(block: Block, requests: Sequence["Reweighted"]) -> tuple[Any, ...]:
+        xp, units = namespace(block.y), requests[0].resampler.units(block)
+        answers = []
+        for request, resampler, key in requests:
+            weights = xp.maximum(resampler.weights(units, key)[0, :], 1e-100)  # must be positive
+            answers += request.answer(block._replace(w=block.weigh(weights)), [request])
+        return tuple(answers)
+
+
+def numbered(block: Block, old: Array, new: Array) -> Block:
+    return block._replace(first_row=int(new[np.searchsorted(old, block.first_row)]))
