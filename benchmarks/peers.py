@@ -25,6 +25,10 @@ def best_time(function, budget=3.0, most=200):
     return min(times), result
 
 
+def verdict(target, met):
+    return f"(target {target}: {'met' if met else 'MISSED'})"
+
+
 def with_intercept(X):
     return np.column_stack([np.ones(len(X)), X])
 

@@ -1,5 +1,6 @@
 # Times quantreg on a file of doubles (y, then X, by column), and overwrites the file with the
-# best time and the coefficients. Arguments: the file, its rows, the method, the quantiles.
+# best time and the coefficients (for pwxy, their errors).
+# Arguments: the file, its rows, the method, the quantiles.
 suppressMessages(library(quantreg))
 args <- commandArgs(trailingOnly = TRUE)
 path <- args[1]
@@ -10,7 +11,13 @@ taus <- as.numeric(args[-(1:3)])
 
 fit <- switch(args[3],
   pfn = function() rq.fit.pfn(X, y, taus)$coefficients,
-  pfnb = function() rq.fit.pfnb(X, y, taus)$coefficients
+  pfnb = function() rq.fit.pfnb(X, y, taus)$coefficients,
+  pwxy = function() {
+    start <- rq.fit.pfn(X, y, taus)$coefficients
+    draws <- boot.rq.pwxy(X, y, taus, start, R = 200)
+    if (is.list(draws)) draws <- draws[[1]]
+    apply(draws, which(dim(draws) == ncol(X)), sd)
+  }
 )
 times <- c()
 while (length(times) < 200 && sum(times) < (if (length(times) >= 3) 3 else 12)) {

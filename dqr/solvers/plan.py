@@ -61,7 +61,7 @@ def band_rows(drift: float, p: int, margin: float = 4.5) -> float:
 def affordable_band(n: int, p: int, n_problems: int) -> float:
     """A band that costs about as much to solve as one more pass over rows in memory."""
     # In a batch, problems share the reading of X and the fixed cost of a pass.
-    pass_cost = 3e5 + 4 * n + (1e6 + n * (0.6 * p + 3)) / n_problems
+    pass_cost = 3e5 + 4 * n + (1.8e6 + n * (0.6 * p + 3)) / n_problems
     rows = pass_cost / _solve_cost(p)
     return max(50 * p, rows / (1 + rows * p / 2e6))  # rows cost more once they outgrow the cache
 

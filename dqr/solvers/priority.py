@@ -83,7 +83,7 @@ def priority_rounds(
             reduced = Reduced.of(problem, sides, rows, rows.y - rows.X @ centre, jittered < 0)
             # About the candidate, tied residuals are zeros and not of the jitter's size.
             reduced = reduced.moved(step)
-            further, gap = solve(problem, reduced, solution.params)
+            further, gap = solve(problem, reduced.merged(), solution.params)
             gain = reduced.gain(further, gradient)
             bound = reduced.excess() - gradient @ step - gain - gap
             solution.gap = min(solution.gap, values[best] - bound)

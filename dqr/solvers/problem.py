@@ -71,6 +71,23 @@ class Reduced(NamedTuple):
             far_residuals=self.far_residuals - self.far_X @ step,
         )
 
+    def merged(self) -> Self:
+        """With equal rows made one. Tied data often has few distinct rows."""
+        mixture = np.random.default_rng(0).uniform(1, 2, self.X.shape[1])
+        labels = np.dot(self.X, mixture) + self.residuals
+        _, first, places = np.unique(labels, return_index=True, return_inverse=True)
+        twin = first[places]
+        if (
+            2 * len(first) > len(labels)
+            or (self.X[twin] != self.X).any()
+            or (self.residuals != self.residuals[twin]).any()
+        ):
+            return self
+        w = np.bincount(places, self.w).astype(float)
+        return self._replace(
+            X=self.X[first], residuals=self.residuals[first], w=w, below=self.below[first]
+        )
+
     def excess(self) -> float:
         """The loss, less the linear function that the sides from the pass define."""
         far = check_excess(self.far_residuals, np.array([True, False]))
