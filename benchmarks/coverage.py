@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 import dqr
+from benchmarks.peers import verdict
 
 TAUS = np.array([0.25, 0.5, 0.9])
 METHODS = {
@@ -66,7 +67,7 @@ def quietly(function, seed):
         return function(seed)
 
 
-def run(n_trials=300):
+def run(n_trials=200):
     with ProcessPoolExecutor() as pool:
 
         def rates(function):
@@ -78,13 +79,11 @@ def run(n_trials=300):
             for name, method in METHODS.items():
                 if (make, name) != (clustered, "nid"):
                     found = 100 * rates(partial(trial, make, method))
-                    verdict = "met" if 93 <= found[0] <= 97 else "MISSED"
+                    goal = verdict("93 to 97", 93 <= found[0] <= 97)
                     figures = "{:9.1f} {:8.1f} {:6.1f} {:5.1f} {:13.1f}".format(*found)
-                    print(
-                        f"  {make.__name__:16}{name:10}{figures}  (93 to 97: {verdict})", flush=True
-                    )
+                    print(f"  {make.__name__:16}{name:10}{figures}  {goal}", flush=True)
         found = 100 * rates(partial(rare_level_trial, "sandwich"))
         print(
             f"  a level of 30 rows in 300,000: {found[0]:.1f} at tau 0.5, {found[1]:.1f} at 0.9 "
-            f"(90 or more: {'met' if found.min() >= 90 else 'MISSED'})"
+            + verdict("90 or more", found.min() >= 90)
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 import dqr
-from benchmarks.peers import best_time
+from benchmarks.peers import best_time, verdict
 from benchmarks.workloads import synthetic
 from dqr.blocks.block import Block
 from dqr.blocks.forms import Dense
@@ -13,10 +13,6 @@ from dqr.losses import check_loss
 from dqr.passes.scan import Band
 
 TAU, N_COLUMNS = 0.9, 20
-
-
-def verdict(met):
-    return "met" if met else "MISSED"
 
 
 def run():
@@ -43,7 +39,7 @@ def run():
     seconds, model = timed(lambda: dqr.QuantileRegression(TAU).fit(X, y))
     print(
         f"  exact fit  {seconds:.3f} s, {model.n_passes_} passes, gap {model.gap_:.0e} "
-        f"(target 1 s for 100 million rows on an H100: {verdict(seconds < 1 and n == 10**8)})"
+        + verdict("1 s for 100 million rows on an H100", seconds < 1 and n == 10**8)
     )
 
     half = n // 2
@@ -54,7 +50,7 @@ def run():
     pass_rate = (X.nbytes + 2 * y.nbytes) / timed(lambda: Band.answer(block, [request]))[0]
     print(
         f"  one pass   {pass_rate / 1e9:.0f} GB/s of data, {pass_rate / copy_rate:.0%} of a "
-        f"copy's reads and writes (target 50%: {verdict(pass_rate >= copy_rate / 2)})"
+        f"copy's reads and writes {verdict('50%', pass_rate >= copy_rate / 2)}"
     )
 
     from statgpu.linear_model import QuantileRegression as Peer
@@ -67,4 +63,4 @@ def run():
         loss = float(np.mean(check_loss(residuals, TAU)))
         print(f"  {name:10} {seconds:.3f} s on 1 million rows, mean loss {loss:.12f}")
         times.append(seconds)
-    print(f"  {times[1] / times[0]:.1f}x (target 10x: {verdict(times[1] >= 10 * times[0])})")
+    print(f"  {times[1] / times[0]:.1f}x {verdict('10x', times[1] >= 10 * times[0])}")

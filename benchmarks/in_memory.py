@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import dqr
-from benchmarks.peers import best_time, contenders, with_intercept
+from benchmarks.peers import best_time, contenders, verdict, with_intercept
 from benchmarks.workloads import FLIGHTS, synthetic, table
 
 PERCENTILES = np.arange(1, 100) / 100
@@ -74,5 +74,5 @@ def run(name):
         times += [seconds] * bool(exact)
     if times:
         ratio = min(times) / ours
-        verdict = f" (target {target}x: {'met' if ratio >= target else 'MISSED'})" if target else ""
-        print(f"  dqr is {ratio:.1f}x as fast as the fastest exact peer{verdict}")
+        goal = verdict(f"{target}x", ratio >= target) if target else ""
+        print(f"  dqr is {ratio:.1f}x as fast as the fastest exact peer", goal)

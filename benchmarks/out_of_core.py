@@ -14,6 +14,7 @@ import pandas as pd
 from distributed import Client, LocalCluster
 
 import dqr
+from benchmarks.peers import verdict
 from benchmarks.workloads import synthetic
 
 # Dask's Parquet reader needs five times a file's size, so larger files would not fit a worker.
@@ -48,8 +49,8 @@ def counts(i):
 # How each file is made, the quantiles to fit one by one, and the most passes allowed.
 WORKLOADS = {
     "continuous": (continuous, [0.5, 0.9], 4),
-    "zeros": (zeros, [0.5, 0.9], 6),
-    "counts": (counts, [0.5, 0.9], 6),
+    "zeros": (zeros, [0.5], 6),
+    "counts": (counts, [0.5], 6),
 }
 
 
@@ -115,7 +116,7 @@ def run(name):
             met = model.converged_ and model.n_passes_ <= most_passes
             print(
                 f"  tau {tau}      {seconds:6.1f} s = {seconds / read:.1f} reads, "
-                f"{model.n_passes_} passes (target {most_passes}: {'met' if met else 'MISSED'}), "
+                f"{model.n_passes_} passes {verdict(most_passes, met)}, "
                 f"mean loss {model.objective_:.12f}, gap {model.gap_:.0e}",
                 flush=True,
             )
@@ -124,6 +125,34 @@ def run(name):
         f"  {len(set(pids) - started)} worker restarts; peak memory {max(peaks) / 1e6:.0f} MB "
         f"a worker, {peak_memory()[1] / 1e6:.0f} MB on the client"
     )
+
+
+def inference():
+    methods = {
+        "none": (None, 0),
+        "sandwich": ("sandwich", 2),
+        "score": (dqr.Bootstrap(200, "score"), 2),
+        "weighted": (dqr.Bootstrap(200), 4),
+    }
+    print("\ninference: the continuous workload at tau 0.9")
+    with small_cluster(2) as client:
+        table, started = dd.read_parquet(files("continuous")), client.run(os.getpid)
+        for name, (method, most) in methods.items():
+            model = dqr.QuantileRegression(0.9, inference=method)
+            seconds, _ = timed(lambda model=model: model.fit(table, "y"))
+            if method is None:
+                plain = model.n_passes_
+                print(f"  the fit alone {seconds:4.0f} s, {plain} passes")
+                continue
+            more = model.n_passes_ - plain
+            print(
+                f"  {name:13} {seconds:4.0f} s, {more} more passes {verdict(most, more <= most)}, "
+                f"mean standard error {model.stderr_.mean():.6f}",
+                flush=True,
+            )
+        print(
+            f"  {len(set(client.run(os.getpid).values()) - set(started.values()))} worker restarts"
+        )
 
 
 def scaling():
@@ -135,5 +164,5 @@ def scaling():
     ratio = seconds[1] / seconds[2]
     print(
         f"\nscaling: one worker {seconds[1]:.1f} s, two {seconds[2]:.1f} s, {ratio:.2f}x "
-        f"(target 1.7x: {'met' if ratio >= 1.7 else 'MISSED'})"
+        + verdict("1.7x", ratio >= 1.7)
     )

@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 
+from benchmarks.peers import verdict
+
 FIRST_FIT = """
 import numpy as np, dqr
 X = np.random.default_rng(0).standard_normal((100_000, 11))
@@ -20,5 +22,7 @@ def run():
             start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
             subprocess.run([sys.executable, "-c", FIRST_FIT], env=environment, check=True)
             seconds = time.perf_counter() - start
-            verdict = "met" if seconds < target else "MISSED"
-            print(f"start-up, {label} Numba cache: {seconds:.1f} s (target {target} s: {verdict})")
+            print(
+                f"start-up, {label} Numba cache: {seconds:.1f} s",
+                verdict(f"{target} s", seconds < target),
+            )
