@@ -14,17 +14,15 @@ from dqr.blocks.resampling import Resampler
 from dqr.engine.problems import map_problems
 from dqr.inference.context import Context
 from dqr.passes.reach import Reach
-from dqr.passes.replicates import Reweighted, little_samples, shared_bands
+from dqr.passes.replicates import Reweighted, shared_bands
 from dqr.passes.rows import Rows
 from dqr.solvers import exact, plan, small
-from dqr.solvers.basis import Basis
 from dqr.solvers.batch import Solution, Steps, run_batch
 from dqr.solvers.priority import priority_rounds
 from dqr.solvers.problem import Problem
 from dqr.typing import Floats
 
 _MAX_BANDS = 3
-_LITTLE_SAMPLES = 10
 
 
 class _Band(NamedTuple):
@@ -58,7 +56,7 @@ def refit(context: Context, resampler: Resampler, n_replicates: int) -> Floats:
 
     # The standard error of the gradient, in rows. With clusters this is only a first guess.
     drifts = np.sqrt(p * context.taus * (1 - context.taus) / context.n_effective) * n
-    margin = overview.certifying_margin() + 1
+    margin = overview.certifying_margin()
     for _ in range(_MAX_BANDS):
         wanted = np.array([plan.band_rows(drift, p, margin) for drift in drifts])
         widths = np.array([_width(context, k, wanted[k], capacity) for k in range(n_fits)])
@@ -207,55 +205,3 @@ def _in_full(
             lost = (totals[b] == 0) & (overview.x_total != 0)
             results[b, k] = np.where(lost | (not solution.converged), np.nan, solution.params)
     return results
-
-
-def little_bootstraps(context: Context, resampler: Resampler, n_replicates: int) -> Floats:
-    """The bag of little bootstraps (Kleiner, Talwalkar, Sarkar and Jordan, 2014).
-
-    Each small sample is refitted under weights with the variance that n rows would have. The
-    replicates are the full fit plus those refits' deviations from their own sample's fit.
-    """
-    overview = context.overview
-    n, p, tail = (
-        overview.moments.n_rows,
-        overview.basis.rank,
-        np.min(context.taus * (1 - context.taus)),
-    )
-    capacity = plan.capacity(len(overview.x_total))
-    # With fewer rows, the weights would move a sample's fit by only a few vertices.
-    size = max(n**0.7, 6 * np.sqrt(n * p / tail), n / 4 if overview.clusters else 0)
-    size = min(size, n, capacity / 2)
-    n_samples = int(np.clip(capacity / (2 * size), 1, min(_LITTLE_SAMPLES, n_replicates)))
-    samples = context.data.reduce_rows(
-        partial(
-            little_samples,
-            share=float(size / n),
-            n_samples=n_samples,
-            capacity=capacity // n_samples,
-            resampler=resampler,
-        )
-    )
-    keys = np.array_split(resampler.keys(range(n_replicates)), n_samples)
-    jobs = [(held.drain(), held.limit, each) for held, each in zip(samples, keys, strict=True)]
-    shared = (overview.basis, context.params, context.taus, context.noise, resampler)
-    return context.params + np.concatenate(map_problems(_little_bootstrap, shared, jobs))
-
-
-def _little_bootstrap(
-    shared: tuple[Basis, Floats, Floats, Floats, Resampler], job: tuple[Rows, float, Floats]
-) -> Floats:
-    (basis, params, taus, noise, resampler), (rows, limit, keys) = shared, job
-    chance, units = np.minimum(rows.note[:, 0] * limit, 1.0), rows.note[:, 1].astype(np.uint32)
-    Z = basis.rows(rows.X, w := rows.w / chance)
-    steps = np.full((len(keys), *params.shape), np.nan)
-    if np.linalg.matrix_rank(Z @ Z.T, hermitian=True) < basis.rank:
-        return steps
-    for k, tau in enumerate(taus):
-        residuals, zero = w * (rows.y - rows.X @ params[k]), noise[k] * small.typical_size(w, 0.0)
-        residuals -= small.minimise(Z, residuals, tau, zero).step @ Z
-        for i in range(len(keys)):
-            weights = 1 + np.sqrt(chance) * (resampler.weights(units, keys[i : i + 1])[0] - 1)
-            steps[i, k] = (
-                basis.matrix @ small.minimise(Z * weights, residuals * weights, tau, zero).step
-            )
-    return steps

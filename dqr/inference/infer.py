@@ -10,6 +10,7 @@ from dqr.inference import bootstrap, sandwich
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.levels import SmallLevels, small_levels
+from dqr.inference.little_bootstraps import little_bootstraps
 from dqr.inference.methods import Bootstrap, Method, Sandwich
 from dqr.passes.reach import Reach
 from dqr.passes.replicates import numbered
@@ -79,7 +80,7 @@ def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) 
     if method.method == "score":
         replicates = sandwich.score_bootstrap(context, levels, resampler, n_replicates)
     elif method.method == "blb":
-        replicates = bootstrap.little_bootstraps(context, resampler, n_replicates)
+        replicates = little_bootstraps(context, resampler, n_replicates)
     else:
         replicates = bootstrap.refit(context, resampler, n_replicates)
 

@@ -25,7 +25,7 @@ from dqr.solvers import exact, small
 from dqr.solvers.basis import EPS
 from dqr.typing import Floats
 
-_RARE_WIDTH = 1.3  # times scale / size^(1/3); chosen for coverage in benchmarks/coverage.py
+_RARE_WIDTH = 1.0  # times scale / size^(1/3); chosen for coverage in benchmarks/coverage.py
 _SHARD_BYTES = 2**25
 
 

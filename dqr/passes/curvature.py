@@ -76,7 +76,7 @@ class Density(NamedTuple):
         if self.spans is None:
             wide = xp.maximum(wide, widths)
         # The fit passes through one row of each level, which would inflate a small level's density.
-        share = 1 - 0.9 * as_float(sizes <= column(self.noise))
+        share = 1 - 0.5 * as_float(sizes <= column(self.noise))
         return xp.where(is_rare, share * kernel.of(xp, sizes / wide) / wide, density)
 
 
