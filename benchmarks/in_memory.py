@@ -37,6 +37,11 @@ WORKLOADS = {
         [0.75],
         None,
     ),
+    "routes": (
+        partial(table, "nycflights13", "flights", "arr_delay ~ dep_delay + dest + carrier"),
+        [0.5],
+        None,
+    ),
     "military": (
         partial(table, "openintro", "military", "rank ~ grade + branch + gender + race + hisp"),
         [0.5],

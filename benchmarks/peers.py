@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 R_SCRIPT = Path(__file__).with_name("quantreg.R")
-PATIENCE = 120  # seconds, after which R is given up on
+PATIENCE = 60  # seconds, after which R is given up on
 
 
-def best_time(function, budget=3.0, most=200):
+def best_time(function, budget=2.0, most=200):
     """The least time of repeated calls, at least three unless they are slow, and the result."""
     times = []
     while len(times) < most and sum(times) < (budget if len(times) >= 3 else 4 * budget):

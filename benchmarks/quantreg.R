@@ -20,7 +20,7 @@ fit <- switch(args[3],
   }
 )
 times <- c()
-while (length(times) < 200 && sum(times) < (if (length(times) >= 3) 3 else 12)) {
+while (length(times) < 200 && sum(times) < (if (length(times) >= 3) 2 else 8)) {
   start <- Sys.time()
   coefficients <- suppressWarnings(fit())
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))

@@ -52,6 +52,11 @@ def test_redundant_columns(n):
     np.testing.assert_allclose(model.predict(full), reduced.predict(full), atol=1e-9)
 
 
+def test_nothing_but_zero_columns():
+    with pytest.raises(ValueError, match="Every column is zero"):
+        QuantileRegression(fit_intercept=False).fit(np.zeros((9, 2)), np.arange(9))
+
+
 def test_more_columns_than_rows():
     X, y = regression(5, 9)
     with pytest.warns(RedundantColumnsWarning):

@@ -24,7 +24,12 @@ pytestmark = pytest.mark.usefixtures("never_direct")
 def cluster():
     """Its own, since these tests wear it out. They kill more often than Dask would put up with."""
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 20}),
+        dask.config.set(
+            {
+                "distributed.scheduler.allowed-failures": 20,
+                "distributed.deploy.lost-worker-timeout": "1h",
+            }
+        ),
         LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
     ):
         yield cluster
@@ -78,7 +83,7 @@ def test_a_worker_dies_in_every_pass(client, frame, tmp_path, monkeypatch, kind)
         model = fit(*inputs)
     np.testing.assert_allclose(model.params_, expected.params_, atol=1e-10)
     assert len(list(tmp_path.iterdir())) == model.n_passes_ >= 3
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     assert_nothing_left(client)
 
 
@@ -106,7 +111,7 @@ def test_workers_join_and_pause(client, cluster, frame, monkeypatch, out_of_core
     def hook(number, function):
         if number == 2:
             cluster.scale(3)
-            client.wait_for_workers(3)
+            client.wait_for_workers(3, timeout=60)
         if number == 3:
             client.run(pause_briefly, workers=list(client.nthreads())[:1])
         return function

@@ -21,8 +21,6 @@ _FEWEST_CLUSTERS = 20
 
 def infer(context: Context, method: Method, names: list[str]) -> Covariance:
     overview = context.overview
-    if not overview.basis.rank:
-        raise ValueError("Every column is zero, so there are no standard errors to estimate.")
     levels = small_levels(context)
     if isinstance(method, Bootstrap):
         covariance = _bootstrap(context, levels, method)

@@ -107,8 +107,7 @@ def _kernel_density(
 
 
 def _doubt_rounding(context: Context, widths: Floats) -> None:
-    values = np.unique(context.sample.y)
-    if 1 < len(values) < len(context.sample.y) / 3 and widths.min() < np.median(np.diff(values)):
+    if widths.min() < context.sample.y_spacing():
         context.doubts.append(
             "y is rounded more coarsely than the window in which its density is estimated, so "
             "the standard errors are unreliable. Add noise the size of the rounding to y."

@@ -8,32 +8,39 @@ import numpy as np
 from dqr.passes.scan import Band, BandRows, Curvature, Newton
 from dqr.solvers import plan
 from dqr.solvers.batch import Request, Solution
+from dqr.solvers.overview import Sample
 from dqr.solvers.problem import Problem, Reduced, ReducedSolver
 from dqr.solvers.start import Guess
+from dqr.typing import Floats
 
 _MAX_NEWTON_PASSES = 8
 _MAX_BANDS = 4
 
 
 def newton_passes(
-    problem: Problem, guess: Guess, solution: Solution
+    problem: Problem, guess: Guess, sample: Sample, solution: Solution
 ) -> Generator[Request, Any, Guess]:
     """Block-wise IRLS, until a band around the fit is affordable or progress stalls."""
     moments, basis = problem.overview.moments, problem.overview.basis
     n, p = moments.n_rows, basis.rank
     design_effect = n * moments.weight_squares / moments.weight**2
-    params, drift, density, scale = guess
+    params, drift, density, scale, n_tied = guess
+    # The rows at one value of a rounded y act as ties, even if the sample's fit missed them.
+    n_alike = density * sample.y_spacing() / 2
+    n_alike = max(n_tied, n_alike * plan.band_can_hold(n_alike, n, problem.capacity))
     setback = False
     for _ in range(_MAX_NEWTON_PASSES):
-        if plan.band_rows(drift, p) <= _affordable(problem):
+        if plan.band_rows(drift, p) <= _affordable(problem) + plan.TIED_BAND * n_tied:
             break
-        width = float(plan.newton_rows(n, p, problem.tail, drift) / density)
+        n_near = max(plan.newton_rows(n, p, problem.tail, drift), plan.TIED_BAND * n_alike)
+        width = float(n_near / density)
         near: Curvature = yield Newton(
             params, width, float(max(3 * width, scale / 4)), basis.matrix
         )
         if not solution.offer(params, near.sides.loss(problem.tau)):
             if setback:
-                return Guess(solution.params, np.inf, density, scale)
+                return Guess(solution.params, drift, density, scale, n_tied)
+            n_tied = n_alike
             params, drift, setback = (params + solution.params) / 2, 2 * drift, True
             continue
         if near.n_near < 2 * p:
@@ -48,26 +55,30 @@ def newton_passes(
         crossed = density * float(np.linalg.norm(step)) / 2
         before, drift = drift, plan.drift_after_newton(crossed, near.n_near, p, design_effect)
         if 0.8 * before < drift < 1.25 * before:
+            n_tied = n_alike
             break
-    return Guess(params, drift, density, scale)
+    return Guess(params, drift, density, scale, n_tied)
 
 
 def band_passes(
-    problem: Problem, guess: Guess, solution: Solution, solve: ReducedSolver
+    problem: Problem, guess: Guess, sample: Sample, solution: Solution, solve: ReducedSolver
 ) -> Generator[Request, Any, None]:
     """Solve bands until one certifies its answer, or until bands look hopeless."""
     overview, p = problem.overview, problem.overview.basis.rank
-    params, drift, density, scale = guess
+    params, drift, density, scale, n_tied = guess
+    tied_band = plan.TIED_BAND * n_tied
     vertex_gap = None  # of the last band's solve, while `params` is its answer
     for _ in range(_MAX_BANDS):
-        if plan.band_rows(drift, p) > min(problem.capacity, 8 * _affordable(problem)):
+        if plan.band_rows(drift, p) > min(
+            problem.capacity, 8 * _affordable(problem) + 3 * tied_band
+        ):
             return
-        size = _band_size(problem, drift)
+        size = max(_band_size(problem, drift), tied_band)
         band: BandRows = yield Band(
             params, float(size / density), int(min(4 * size, problem.capacity))
         )
         loss = band.sides.loss(problem.tau)
-        if not solution.offer(params, loss):
+        if not solution.offer(params, loss) and vertex_gap is not None:  # the last band misled
             params, drift, vertex_gap = solution.params, 4 * drift, None
             continue
         allowance = problem.allowance(params, loss, scale)
@@ -79,9 +90,11 @@ def band_passes(
         if not width:
             return
         reduced = Reduced.of(problem, band.sides, rows, rows.note, rows.note < 0)
-        step, gap = solve(problem, reduced, params)
+        step, gap = (None, np.inf) if n_tied else solve(problem, reduced, params)
+        if step is None or _overshoot(problem, rows.X, step, width) > 0.5:
+            step, gap = _solve_with_sample(problem, reduced, sample, params, width, solve)
         gain = reduced.gain(step, problem.gradient(band.sides))
-        solution.gap = min(solution.gap, max(gain, 0.0) + gap)
+        solution.gap = min(solution.gap, max(gain - (loss - solution.loss), 0.0) + gap)
 
         largest_move = overview.reach.largest_move(step[None, :])[0]
         if gap <= allowance and largest_move < width:  # so no summed row changed sides
@@ -94,11 +107,42 @@ def band_passes(
 
         # Most likely no row changed sides even so, and a thin band will show it.
         density = max(rows.n_rows / width, density / 4)
-        moves = np.abs(rows.X @ step) / overview.reach_of(rows.X)
-        overshoot = float(np.sqrt(np.mean(moves**2))) / width if len(moves) else 1.0
-        drift = p + rows.n_rows * min(overshoot, 1.0) ** 3
+        drift = p + rows.n_rows * min(_overshoot(problem, rows.X, step, width), 1.0) ** 3
         params, vertex_gap = params + step, gap
         del rows, reduced
+
+
+def _overshoot(problem: Problem, X: Floats, step: Floats, width: float) -> float:
+    """The typical move of the band's rows, as a share of its width."""
+    X = X[:: 1 + len(X) // 2000]
+    moves = X @ step / problem.overview.reach_of(X)
+    return float(np.sqrt(np.mean(moves**2))) / width if len(X) else 1.0
+
+
+def _solve_with_sample(
+    problem: Problem,
+    band: Reduced,
+    sample: Sample,
+    centre: Floats,
+    width: float,
+    solve: ReducedSolver,
+) -> tuple[Floats, float]:
+    """Where a band is too narrow, nothing stops the step. Sampled rows from beyond it do.
+
+    If none of them changes sides, they have changed nothing, and the gap holds.
+    """
+    sample = sample.thin(len(band.w) / 2 + 50 * problem.overview.basis.rank)
+    residuals = sample.y - sample.X @ centre
+    beyond = np.abs(residuals) >= width * problem.overview.reach_of(sample.X)
+    # Under their full weight, so that the pseudo-rows are left far from the fit.
+    w = 0.7 * (sample.w * sample.counts)[beyond]
+    guarded = band.standing_in(sample.X[beyond], residuals[beyond], w)
+    step, gap = solve(problem, guarded.merged(), centre)
+    after = guarded.moved(step)
+    crossed = ((after.residuals < 0) != after.below)[len(band.w) :].any()
+    return step, np.inf if crossed or not after.far_residuals[0] <= 0 <= after.far_residuals[
+        1
+    ] else gap
 
 
 def _affordable(problem: Problem) -> float:

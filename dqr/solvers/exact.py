@@ -71,13 +71,13 @@ def _starts(
 
 
 def steps(start: Start, sample: Sample, solve: ReducedSolver | None = None) -> Steps:
-    problem, solution, guess, tied = start
+    problem, solution, guess = start
     solve = solve or solve_reduced
     if guess is None:
         return
-    if not tied:
-        guess = yield from newton_passes(problem, guess, solution)
-        yield from band_passes(problem, guess, solution, solve)
+    if plan.band_can_hold(guess.n_tied, problem.overview.moments.n_rows, problem.capacity):
+        guess = yield from newton_passes(problem, guess, sample, solution)
+        yield from band_passes(problem, guess, sample, solution, solve)
     if not solution.converged:
         yield from priority_rounds(problem, sample, guess.scale, solution, solve)
 
@@ -86,7 +86,7 @@ def solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[F
     """Many held rows are themselves a data set, which this solver makes short work of."""
     outer = problem.overview
     p, tail = outer.basis.rank, 0.5 if len(reduced.far_X) else problem.tail
-    if not p or len(reduced.w) <= 6 * plan.direct_rows(p, tail):
+    if len(reduced.w) <= 6 * plan.direct_rows(p, tail):
         return solve_directly(problem, reduced, centre)
 
     def block(X: Floats, y: Floats, w: Floats, first_row: int) -> Block:

@@ -45,6 +45,11 @@ class Sample(NamedTuple):
         """How many rows of the data each stands for."""
         return 1 / np.minimum(self.chance, 1.0)
 
+    def y_spacing(self) -> float:
+        """The usual step between the values of a rounded y, and 0 if y is not rounded."""
+        values = np.unique(self.y)
+        return float(np.median(np.diff(values))) if 1 < len(values) < len(self.y) / 3 else 0.0
+
     def thin(self, size: float) -> Self:
         if 1.2 * size >= len(self.y):
             return self
@@ -104,13 +109,14 @@ def survey(
     reach = attached if attached is not None and attached.suits(reach) else reach
     size = plan.sample_rows(moments.n_rows, p, tail, data.resident, surveyor.capacity)
     complete = size >= moments.n_rows
+    redraw = partial(draw, capacity=surveyor.capacity, seed=surveyor.seed)
     # A poor guess at the reach, or very uneven blocks, can leave the sample far off its size.
     too_many = data.resident and held.n_rows > 4 * size
     if too_many or held.n_rows < (size if complete else size / 4):
         if not complete:
             data.amend((attached := reach).attach)
         rate = np.inf if complete else size / moments.weight
-        held = data.reduce(partial(draw, rate=rate, capacity=surveyor.capacity, seed=surveyor.seed))
+        held = data.reduce(partial(redraw, rate=rate))
     sample = Sample.of(held.drain(), held.limit)
 
     part = sample if complete else sample.thin(30_000 + 20 * p)
@@ -122,6 +128,10 @@ def survey(
         reach = _reach_for(part, reach, basis, columns.intercept)
         if reach is not attached:
             data.amend(reach.attach)
+        if len(reach.combinations) and isinstance(data, MemoryDataset):
+            # The sample has too few of the rows that only the combinations show.
+            held = data.reduce(partial(redraw, rate=size / moments.weight))
+            sample = Sample.of(held.drain(), held.limit)
     start, y_scale = _least_squares(part, basis, columns.intercept)
     overview = Overview(
         moments=moments,
@@ -164,7 +174,7 @@ def _first_pass(
 
 def _reach_for(sample: Sample, reach: Reach, basis: Basis, intercept: bool) -> Reach:
     """Add combinations, which cost a sweep, only if some sampled row is badly underrated."""
-    leverage = (basis.rows(sample.X) ** 2).sum(axis=0) / max(basis.rank, 1)
+    leverage = (basis.rows(sample.X) ** 2).sum(axis=0) / basis.rank
     underrated = leverage > 6 * reach.of_rows(_as_matrix(sample.X, intercept), sample.y)
     return reach.seeing(basis.matrix) if underrated.any() else reach
 
@@ -189,6 +199,8 @@ def _full_rank_basis(
 ) -> tuple[Basis, list[Rows]]:
     """A dependence in the sample may be broken by a few rows elsewhere, so look for such rows."""
     p, complete = sample.X.shape[1], len(sample.y) == moments.n_rows
+    if not moments.squares.any():
+        raise ValueError("Every column is zero and there is no intercept: there is nothing to fit.")
     witnesses: list[Rows] = []
     basis = find_basis(sample.X, sample.w * sample.counts, intercept)
     while not complete and moments.squares[basis.redundant].any():

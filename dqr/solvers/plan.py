@@ -11,6 +11,7 @@ from dqr.blocks.block import Block
 
 _COPIES = 3  # held rows as they arrive, joined, and in the solver's coordinates
 _FEWEST_ROWS_PER_COLUMN = 12
+TIED_BAND = 4  # times the rows on the fit
 
 
 def capacity(p: int) -> int:
@@ -56,6 +57,11 @@ def drift_after_newton(step: float, n_near: int, p: int, design_effect: float) -
 def band_rows(drift: float, p: int, margin: float = 4.5) -> float:
     """A band that reaches `margin` times the drift on each side."""
     return 2 * margin * drift + 10 * p
+
+
+def band_can_hold(n_tied: float, n: int, capacity: int) -> bool:
+    """Whether a band can take in the rows on the fit, and the next values on either side."""
+    return TIED_BAND * n_tied <= min(n / 3, capacity / 1.5)
 
 
 def affordable_band(n: int, p: int, n_problems: int) -> float:

@@ -51,8 +51,10 @@ def priority_rounds(
 
     residuals = sample.y - sample.X @ solution.params + jitter * (rng.random(len(sample.y)) - 0.5)
     model = _Model(solution.params, sample.X, sample.y, sample.w, sample.counts, residuals)
-    model, vertex = _recentre(problem, model, None, scales)
-    candidates = [solution.params, vertex]
+    candidates = [solution.params]
+    if solution.loss == np.inf:  # otherwise passes have already done better than the sample can
+        model, vertex = _recentre(problem, model, None, scales)
+        candidates.append(vertex)
     while True:
         centre, steps = model.centre, _likely_steps(problem, model, rng)
         importance = _importance(problem, model, steps, size)

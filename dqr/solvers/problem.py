@@ -71,6 +71,19 @@ class Reduced(NamedTuple):
             far_residuals=self.far_residuals - self.far_X @ step,
         )
 
+    def standing_in(self, X: Floats, residuals: Floats, w: Floats) -> Self:
+        """With some weighted rows in place of part of the pseudo-rows. No longer a lower bound."""
+        below = residuals < 0
+        by_side = np.array([below, ~below]) * w
+        return type(self)(
+            np.concatenate([self.X, X]),
+            np.concatenate([self.residuals, residuals]),
+            np.concatenate([self.w, w]),
+            np.concatenate([self.below, below]),
+            self.far_X - np.dot(by_side, X),
+            self.far_residuals - by_side @ residuals,
+        )
+
     def merged(self) -> Self:
         """With equal rows made one. Tied data often has few distinct rows."""
         mixture = np.random.default_rng(0).uniform(1, 2, self.X.shape[1])
@@ -104,8 +117,6 @@ ReducedSolver = Callable[[Problem, Reduced, Floats], tuple[Floats, float]]
 
 def solve_directly(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[Floats, float]:
     basis = problem.overview.basis
-    if not basis.rank:
-        return np.zeros_like(centre), 0.0
     m = len(reduced.w)
     Z = np.empty((basis.rank, m + len(reduced.far_X)))
     np.matmul(basis.matrix.T, reduced.X.T, out=Z[:, :m])

@@ -17,13 +17,13 @@ class Guess(NamedTuple):
     drift: float  # see `dqr.solvers.plan`
     density: float  # rows within a distance d of the fit, over d
     scale: float  # a typical residual
+    n_tied: float  # rows that lie exactly on the fit, besides those that define it
 
 
 class Start(NamedTuple):
     problem: Problem
     solution: Solution
     guess: Guess | None  # None if the sample was all the data, so that the work is done
-    tied: bool = False
 
 
 def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
@@ -53,12 +53,17 @@ def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
         return Start(problem, Solution(params, loss, min(gap, loss), converged, 1), None)
 
     m, reach = len(residuals), overview.reach_of(sample.X)
-    n_near = min(2 * p + max(40, int(m * problem.tail / 4)), m - 1)
+    on_fit = np.abs(residuals) <= noise
+    n_on_fit = int(on_fit.sum())
+    # A few more than p is chance, or a duplicated row.
+    n_tied = (
+        counts[on_fit].sum() * (1 - p / n_on_fit) if n_on_fit > 1.25 * p + 2 + m / 1000 else 0.0
+    )
+    n_near = min(max(2 * p + max(40, int(m * problem.tail / 4)), 3 * n_on_fit), m - 1)
     distances = np.abs(residuals) / reach
     width = np.partition(distances, n_near)[n_near]
     density = counts[distances <= width].sum() / width if width else np.inf
-    tied = np.count_nonzero(np.abs(residuals) <= noise) > min(1.25 * p + 2 + m / 1000, n_near)
     # The standard error of the sample's gradient, in rows of average weight.
     variances = weights * (weights - sample.w) * (tau - (residuals < 0)) ** 2
     drift = np.sqrt(variances @ np.maximum(p * (2 * reach - 1), 1)) * n / overview.moments.weight
-    return Start(problem, Solution(params), Guess(params, drift + p, density, scale), bool(tied))
+    return Start(problem, Solution(params), Guess(params, drift + p, density, scale, n_tied))

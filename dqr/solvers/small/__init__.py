@@ -67,7 +67,8 @@ def _minimise_at_scale(Z: Floats, y: Floats, tau: float, scale: float, finest: f
         start = _follow_path(Z, y, tau, 100 * scale, mu)[0]
     y = y - start @ Z
     sizes = np.abs(y)
-    distance = sizes / np.sqrt(np.einsum("ji,ji->i", Z, Z) + 1e-300)
+    leverage = np.einsum("ji,ji->i", Z, Z)
+    distance = sizes / (leverage + np.sqrt(leverage * rough_quantile(leverage, 0.5)) + 1e-300)
     doubtful = (distance <= np.partition(distance, n_doubtful)[n_doubtful]) | (sizes < mu)
     below = y < 0
     for _ in range(3):

@@ -82,6 +82,8 @@ def interior_point(
                 reached += (a[i] + dual_step * da[i]) * (u[i] + primal_step * du[i])
                 reached += (s[i] - dual_step * da[i]) * (v[i] + primal_step * dv[i])
             target = mu * min(reached / (2 * m * mu), 1.0) ** 3
+            # Were mu to fall ahead of the infeasibility, the steps that remove it would stall.
+            target = max(target, 0.3 * infeasibility * (1.0 - dual_step), 0.01 * mu_final)
             for i in range(m):
                 du[i] = (target - da[i] * du[i]) * over_a[i]
                 dv[i] = (target + da[i] * dv[i]) * over_s[i]
