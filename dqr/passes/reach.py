@@ -25,7 +25,7 @@ from dqr.typing import Array, Floats
 
 
 class Reach(NamedTuple):
-    mean: Floats  # zero without an intercept
+    mean: Floats  # the centre; zero without an intercept
     variance: Floats
     # Combinations of columns with unit variance, which count in L like further columns. They
     # show rows that stand out in no single column, such as those of a rare baseline level.
@@ -35,6 +35,8 @@ class Reach(NamedTuple):
     def of(cls, moments: Moments, intercept: bool) -> Self:
         second = moments.squares / moments.weight
         mean = moments.sums / moments.weight * intercept
+        if (mean[1:] ** 2 < 0.02 * second[1:]).all():
+            mean[1:] = 0.0  # any centre will do, and this one saves a product
         # The floor keeps the rounding of one-sweep variances out of the result.
         variance = np.maximum(second - mean**2, 1e-11 * second + 1e-30 * (second == 0))
         variance[0] *= not intercept
@@ -62,9 +64,11 @@ class Reach(NamedTuple):
         linear, constant = -2 * mean * squares, 1 + X.n_columns + mean**2 @ squares
         for form, columns in X.runs():
             if isinstance(form, Codes) and form.has_baseline and X.intercept:
-                share = max(1 - mean[columns].sum(), 1e-9)  # as rare, maybe, as any other level
+                # A baseline has no column to stand out in, but may be as rare as any level.
+                share = max(1 - (variance + mean**2)[columns].sum(), 1e-9)
                 linear[columns] -= 1 / share - 1
                 constant += 1 / share - 1
+        has_linear = linear.any()
         xp, halve, first = namespace(like), 0.5 / X.n_columns, int(X.intercept)
         squares, linear = (beside(halve * terms[None, first:], like) for terms in (squares, linear))
         combinations = beside(np.sqrt(halve) * self.combinations, like)
@@ -72,7 +76,8 @@ class Reach(NamedTuple):
 
         def fill(rows: slice, tile: Matrix, squared: Matrix) -> None:
             total = squared.predict(squares)
-            total += tile.predict(linear)
+            if has_linear:
+                total += tile.predict(linear)
             if len(self.combinations):
                 combined = tile._replace(intercept=X.intercept).predict(combinations)
                 total += xp.sum(combined * combined, axis=0)

@@ -174,9 +174,12 @@ def _first_pass(
 
 def _reach_for(sample: Sample, reach: Reach, basis: Basis, intercept: bool) -> Reach:
     """Add combinations, which cost a sweep, only if some sampled row is badly underrated."""
+    fuller = reach.seeing(basis.matrix)
+    if not len(fuller.combinations):
+        return reach
     leverage = (basis.rows(sample.X) ** 2).sum(axis=0) / basis.rank
     underrated = leverage > 6 * reach.of_rows(_as_matrix(sample.X, intercept), sample.y)
-    return reach.seeing(basis.matrix) if underrated.any() else reach
+    return fuller if underrated.any() else reach
 
 
 def _as_matrix(X: Floats, intercept: bool) -> Matrix:
