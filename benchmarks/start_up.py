@@ -15,7 +15,12 @@ X = np.random.default_rng(0).standard_normal((100_000, 11))
 dqr.QuantileRegression(0.9).fit(X[:, 1:], X.sum(axis=1))
 print(time.perf_counter() - start)
 """
-IMPORTS = "import time; t = time.perf_counter(); import sklearn.base, numba; print(time.perf_counter() - t)"
+IMPORTS = """
+import time
+start = time.perf_counter()
+import numba, sklearn.base
+print(time.perf_counter() - start)
+"""
 
 
 def run():

@@ -276,3 +276,12 @@ def test_options():
     ):
         with pytest.raises(ValueError, match="must be"):
             make()
+
+
+def test_very_many_clusters_are_counted_closely():
+    X, y = regression(300_000, 1)
+    groups = np.arange(len(y)) // 2
+    assert fit(X, y, groups=groups)._covariance.n_clusters == 150_000
+    counted = fit(X, y, Bootstrap(9, "score"), groups=groups)
+    assert counted._covariance.n_clusters == pytest.approx(150_000, rel=0.015)
+    assert "Clusters   about 1" in repr(counted.summary())

@@ -29,6 +29,7 @@ def hard_problems():
     rare = np.zeros((N, 2))
     rare[-3:, 0] = rare[17, 1] = 1
     level[:2] = 0
+    many = rng.choice(12, N, p=np.arange(1, 13) ** 2 / 650)
     half = (np.arange(N) % 2)[:, None]
     return {
         "plain": (X, y, 0.9),
@@ -43,6 +44,7 @@ def hard_problems():
             np.where(half[:, 0], y, rng.poisson(2, N)),
             0.5,
         ),
+        "rounded y on many levels": (np.eye(12)[many][:, 1:], np.round(4 * y) + many, 0.5),
         "constant y": (X, np.full(N, 3.3), 0.3),
         "all zeros": (X, np.zeros(N), 0.5),
         "noiseless line": (X, X @ [1.0, 2, 3, 4] + 0.1, 0.7),

@@ -110,9 +110,8 @@ def training_data(
         parsed = Formula.parse(formula, columns, list(inputs.example.columns), intercept)
         columns = list(parsed.columns)
     else:
-        _check_width(
-            intercept + (inputs.example.shape[1] if columns is None else len(columns)), max_columns
-        )
+        width = inputs.example.shape[1] if columns is None else len(columns)
+        _check_width(intercept + width, max_columns)
 
     with _open(inputs, columns, handling) as data:
         if parsed is not None:
@@ -148,10 +147,8 @@ def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | 
         return list(design.columns)
     if not design.is_numeric:
         raise ValueError("This model has a formula or factors, so X must be a data frame.")
-    width, expected = (
-        len(features or range(inputs.example.shape[1])),
-        len(design.names) - design.intercept,
-    )
+    width = inputs.example.shape[1] if features is None else len(features)
+    expected = len(design.names) - design.intercept
     if width != expected:
         raise ValueError(
             f"X has {width} features, but {estimator} is expecting {expected} features as input."
@@ -181,11 +178,7 @@ def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) ->
         )
     with data, nullcontext() if is_lazy(X) else current_device_of(device_reference(X)):
         if handling.drop or w is not None or groups is not None or columns is not None:
-            name = (
-                f"sample_weight {inputs.w.column!r}"
-                if isinstance(inputs.w, Named)
-                else "sample_weight"
-            )
+            name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
             data.amend(partial(usable_rows, columns=columns, drop=handling.drop, weight_name=name))
         yield data
 

@@ -139,15 +139,7 @@ class QuantileRegression(InferenceMixin, RegressorMixin, BaseEstimator):
         if context.doubts:
             warnings.warn(" ".join(context.doubts), InferenceWarning, stacklevel=2)
         if not self.converged_:
-            remedy = f"Raise max_iter from {max_iter}" if self.n_iter_ >= max_iter else "Raise tol"
-            if solver is irls:
-                remedy += ", or use solver='auto'"
-            warnings.warn(
-                f"The fit is not certified: its loss may exceed the optimum by a share of up to "
-                f"{np.max(self.gap_):.1e}. {remedy}.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            self._warn_of_gap(max_iter)
         return self
 
     def predict(self, X: Any, rearrange: bool = True) -> Any:
@@ -206,9 +198,7 @@ class QuantileRegression(InferenceMixin, RegressorMixin, BaseEstimator):
             facts["Errors"] = covariance.method
             if (count := covariance.n_clusters) is not None:
                 estimated = covariance.replicates is not None and count > EXACT_UP_TO
-                facts["Clusters"] = (
-                    f"about {float(f'{count:.3g}'):,.0f}" if estimated else f"{count:,}"
-                )
+                facts["Clusters"] = f"about {round(count, -3):,}" if estimated else f"{count:,}"
         return Summary(f"Quantile regression of {self._response}", facts, table)
 
     def __sklearn_tags__(self) -> Tags:
@@ -217,6 +207,17 @@ class QuantileRegression(InferenceMixin, RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.missing == "drop"
         tags.regressor_tags.poor_score = True
         return tags
+
+    def _warn_of_gap(self, max_iter: int) -> None:
+        remedy = f"Raise max_iter from {max_iter}" if self.n_iter_ >= max_iter else "Raise tol"
+        if self.solver != "auto":
+            remedy += ", or use solver='auto'"
+        warnings.warn(
+            f"The fit is not certified: its loss may exceed the optimum by a share of up to "
+            f"{np.max(self.gap_):.1e}. {remedy}.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
 
     def _inputs(self, X: Any, y: Any, sample_weight: Any, groups: Any, has_formula: bool) -> Inputs:
         if has_formula and y is not None:

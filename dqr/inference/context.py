@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from dqr.engine.dataset import Dataset
-from dqr.solvers.overview import Overview, Sample
+from dqr.solvers.overview import Overview
 from dqr.solvers.problem import TIE_MARGIN
+from dqr.solvers.sample import Sample
 from dqr.typing import Floats
 
 

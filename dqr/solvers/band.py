@@ -8,8 +8,8 @@ import numpy as np
 from dqr.passes.scan import Band, BandRows, Curvature, Newton
 from dqr.solvers import plan
 from dqr.solvers.batch import Request, Solution
-from dqr.solvers.overview import Sample
 from dqr.solvers.problem import Problem, Reduced, ReducedSolver
+from dqr.solvers.sample import Sample
 from dqr.solvers.start import Guess
 from dqr.typing import Floats
 
@@ -34,9 +34,8 @@ def newton_passes(
             break
         n_near = max(plan.newton_rows(n, p, problem.tail, drift), plan.TIED_BAND * n_alike)
         width = float(n_near / density)
-        near: Curvature = yield Newton(
-            params, width, float(max(3 * width, scale / 4)), basis.matrix
-        )
+        widest = float(max(3 * width, scale / 4))
+        near: Curvature = yield Newton(params, width, widest, basis.matrix)
         if not solution.offer(params, near.sides.loss(problem.tau)):
             if setback:
                 return Guess(solution.params, drift, density, scale, n_tied)
@@ -67,16 +66,14 @@ def band_passes(
     overview, p = problem.overview, problem.overview.basis.rank
     params, drift, density, scale, n_tied = guess
     tied_band = plan.TIED_BAND * n_tied
+    hopeless = min(problem.capacity, 8 * _affordable(problem) + 3 * tied_band)
     vertex_gap = None  # of the last band's solve, while `params` is its answer
     for _ in range(_MAX_BANDS):
-        if plan.band_rows(drift, p) > min(
-            problem.capacity, 8 * _affordable(problem) + 3 * tied_band
-        ):
+        if plan.band_rows(drift, p) > hopeless:
             return
         size = max(_band_size(problem, drift), tied_band)
-        band: BandRows = yield Band(
-            params, float(size / density), int(min(4 * size, problem.capacity))
-        )
+        capacity = int(min(4 * size, problem.capacity))
+        band: BandRows = yield Band(params, float(size / density), capacity)
         loss = band.sides.loss(problem.tau)
         if not solution.offer(params, loss) and vertex_gap is not None:  # the last band misled
             params, drift, vertex_gap = solution.params, 4 * drift, None
@@ -139,10 +136,9 @@ def _solve_with_sample(
     guarded = band.standing_in(sample.X[beyond], residuals[beyond], w)
     step, gap = solve(problem, guarded.merged(), centre)
     after = guarded.moved(step)
+    far_below, far_above = after.far_residuals
     crossed = ((after.residuals < 0) != after.below)[len(band.w) :].any()
-    return step, np.inf if crossed or not after.far_residuals[0] <= 0 <= after.far_residuals[
-        1
-    ] else gap
+    return step, gap if far_below <= 0 <= far_above and not crossed else np.inf
 
 
 def _affordable(problem: Problem) -> float:

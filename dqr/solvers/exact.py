@@ -14,9 +14,10 @@ from dqr.solvers import plan
 from dqr.solvers.band import band_passes, newton_passes
 from dqr.solvers.basis import Basis
 from dqr.solvers.batch import Solution, Steps, run_batch
-from dqr.solvers.overview import Columns, Overview, Sample, survey
+from dqr.solvers.overview import Columns, Overview, survey
 from dqr.solvers.priority import priority_rounds
 from dqr.solvers.problem import Problem, Reduced, ReducedSolver, solve_directly
+from dqr.solvers.sample import Sample
 from dqr.solvers.start import Start, fit_sample
 from dqr.typing import Floats
 

@@ -13,7 +13,8 @@ from dqr.engine.dataset import Dataset
 from dqr.passes.reweight import NormalEquations, Reweight
 from dqr.solvers import exact
 from dqr.solvers.batch import Solution, Steps, run_batch
-from dqr.solvers.overview import Columns, Overview, Sample
+from dqr.solvers.overview import Columns, Overview
+from dqr.solvers.sample import Sample
 from dqr.solvers.start import Start
 
 TOL = 1e-7

@@ -20,8 +20,8 @@ from dqr.blocks.draws import derive_seed
 from dqr.passes.priority import Importance, Priority, PrioritySample, Staircase, row_sway
 from dqr.solvers import plan, small
 from dqr.solvers.batch import Solution, Steps
-from dqr.solvers.overview import Sample
 from dqr.solvers.problem import TIE_MARGIN, Problem, Reduced, ReducedSolver
+from dqr.solvers.sample import Sample
 from dqr.typing import Floats
 
 _N_LIKELY_STEPS = 4

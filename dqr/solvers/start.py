@@ -7,8 +7,8 @@ import numpy as np
 from dqr.losses import check_loss
 from dqr.solvers import plan, small
 from dqr.solvers.batch import Solution
-from dqr.solvers.overview import Sample
 from dqr.solvers.problem import TIE_MARGIN, Problem, Reduced, ReducedSolver
+from dqr.solvers.sample import Sample
 from dqr.typing import Floats
 
 

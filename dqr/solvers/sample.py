@@ -1,0 +1,44 @@
+"""The rows that stand in for the data on the client."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.passes.rows import Rows
+from dqr.typing import Floats
+
+
+class Sample(NamedTuple):
+    """Rows drawn with known chances."""
+
+    X: Floats
+    y: Floats
+    w: Floats
+    chance: Floats  # not capped at 1
+    key: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, limit: float) -> Self:
+        return cls(rows.X, rows.y, rows.w, rows.note * limit, rows.key / limit)
+
+    @property
+    def counts(self) -> Floats:
+        """How many rows of the data each stands for."""
+        return 1 / np.minimum(self.chance, 1.0)
+
+    def y_spacing(self) -> float:
+        """The usual step between the values of a rounded y, and 0 if y is not rounded."""
+        values = np.unique(self.y)
+        return float(np.median(np.diff(values))) if 1 < len(values) < len(self.y) / 3 else 0.0
+
+    def thin(self, size: float) -> Self:
+        if 1.2 * size >= len(self.y):
+            return self
+        limit = max(np.partition(self.key, int(size))[int(size)], 1e-300)
+        X, y, w, chance, key = (column[self.key < limit] for column in self)
+        return type(self)(X, y, w, chance * limit, key / limit)
+
+    def joined(self, X: Floats, y: Floats, w: Floats) -> Self:
+        """With more rows, which stand for themselves alone."""
+        more = (X, y, w, np.full(len(y), np.inf), np.zeros(len(y)))
+        return type(self)(*map(np.concatenate, zip(self, more, strict=True)))
