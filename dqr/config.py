@@ -1,13 +1,29 @@
 """Resource settings. They live in `dask.config`, under `dqr.`, and never change an answer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import dask.config
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+_n_sharing = ContextVar("n_sharing", default=1)
+
 
 def client_memory() -> int:
     """Bytes that a fit may use for samples, bands and small solves."""
-    return parse_bytes(dask.config.get("dqr.memory.client", "1 GiB"))
+    return parse_bytes(dask.config.get("dqr.memory.client", "1 GiB")) // _n_sharing.get()
+
+
+@contextmanager
+def sharing_memory(n_fits: int) -> Iterator[None]:
+    """For a thread whose fit is one of several that run at once."""
+    token = _n_sharing.set(_n_sharing.get() * n_fits)
+    try:
+        yield
+    finally:
+        _n_sharing.reset(token)
 
 
 def resident_memory() -> int | None:

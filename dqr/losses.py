@@ -1,12 +1,23 @@
 """Pointwise losses: residuals in, values out. Nothing here sees X."""
 
-from dqr.arrays import namespace
-from dqr.typing import Array
+from typing import NamedTuple
+
+from dqr.arrays import beside, namespace
+from dqr.typing import Array, Floats
 
 
 def check_loss(residual: Array, tau: Array) -> Array:
     """rho(u) = u (tau - 1{u < 0}), written with operators that every array library has."""
     return 0.5 * abs(residual) + (tau - 0.5) * residual
+
+
+class Check(NamedTuple):
+    """The check loss of residuals that have a row for each fit."""
+
+    taus: Floats
+
+    def value(self, residuals: Array) -> Array:
+        return check_loss(residuals, beside(self.taus[:, None], residuals))
 
 
 def check_excess(residual: Array, below: Array) -> Array:

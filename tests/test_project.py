@@ -16,11 +16,13 @@ LAYERS = [
     "options",
     "arrays",
     "losses",
+    "penalties",
     "blocks",
     "engine",
     "passes",
 ]
-LAYERS += ["data", "solvers", "inference", "estimators", "__init__"]
+LAYERS += ["data", "solvers", "inference", "kernel", "selection", "distributions", "storage"]
+LAYERS += ["estimators", "cli", "__main__", "__init__"]
 
 
 def imports(path):

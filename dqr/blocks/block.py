@@ -26,6 +26,11 @@ class Block(NamedTuple):
     def n_rows(self) -> int:
         return self.X.n_rows
 
+    @property
+    def n_bytes(self) -> int:
+        """About what it holds."""
+        return 8 * self.n_rows * (2 + sum(form.cost for form in self.X.forms))
+
     def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
         """Walk the rows in tiles, for a caller that makes `work` entries per row."""
         for rows, X in self.X.tiles(isinstance(self.y, np.ndarray), work):

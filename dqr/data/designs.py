@@ -24,6 +24,10 @@ class Term(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
+    @property
+    def widths(self) -> Sequence[int]:
+        """How its columns divide into the terms of a formula."""
+
     def encode(self, X: Any) -> Form: ...
 
 
@@ -51,6 +55,11 @@ class Design:
         return [INTERCEPT] * self.intercept + [name for term in self.terms for name in term.names]
 
     @property
+    def runs(self) -> list[int]:
+        """How many columns each term has: one for a number, more for a factor or a spline."""
+        return [width for term in self.terms for width in term.widths if width]
+
+    @property
     def is_numeric(self) -> bool:
         """Whether its columns are the user's own, so that an array can stand in for a frame."""
         plain = all(isinstance(term, Numbers | WholeArray) for term in self.terms)
@@ -69,6 +78,10 @@ class WholeArray(NamedTuple):
     def names(self) -> list[str]:
         return [f"x{j}" for j in range(self.width)]
 
+    @property
+    def widths(self) -> list[int]:
+        return [1] * self.width
+
     def encode(self, X: Any) -> Form:
         if isinstance(X, pd.DataFrame):
             return Dense(numbers_of(X))
@@ -82,6 +95,10 @@ class Numbers(NamedTuple):
     def names(self) -> list[str]:
         return [str(column) for column in self.columns]
 
+    @property
+    def widths(self) -> list[int]:
+        return [1] * len(self.columns)
+
     def encode(self, X: pd.DataFrame) -> Form:
         return Dense(numbers_of(X[list(self.columns)]))
 
@@ -91,6 +108,10 @@ class Factor(NamedTuple):
     levels: pd.Index
     has_baseline: bool
     names: tuple[str, ...]
+
+    @property
+    def widths(self) -> list[int]:
+        return [len(self.names)]
 
     def encode(self, X: pd.DataFrame) -> Form:
         codes = codes_of(X[self.column], self.levels, str(self.column))

@@ -74,6 +74,10 @@ class Built(NamedTuple):
     def names(self) -> list[str]:
         return list(self.spec.column_names)
 
+    @property
+    def widths(self) -> list[int]:
+        return [len(columns) for columns in self.spec.term_indices.values()]
+
     @np.errstate(all="ignore")
     def encode(self, X: pd.DataFrame) -> Form:
         if not len(X):

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import Any, Self, TypeVar
 
 from dqr import config
-from dqr.engine.devices import Device
+from dqr.engine.devices import CPU, Device
 from dqr.engine.progress import Progress
 from dqr.engine.threads import thread_map
 
@@ -37,6 +37,7 @@ class Dataset(ABC):
     """Blocks, wherever they lie. Use it as a context manager, which frees them."""
 
     room = float("inf")  # bytes of blocks that can stay in memory between passes
+    device = CPU
 
     def __init__(self, n_blocks: int) -> None:
         self.n_blocks = n_blocks
@@ -58,7 +59,18 @@ class Dataset(ABC):
         """Make later passes see `step(block)` in place of each block."""
 
     def move(self, device: Device) -> None:
+        self.device = device
         self.amend(device.move)
+
+    def view(self, step: Callable[[Any], Any]) -> "Dataset":
+        """The data with `step` applied to each block. Its passes count as this data set's."""
+        view = View(self)
+        view.amend(step)
+        return view
+
+    def peek(self, function: Callable[[Any], T]) -> T:
+        """`reduce`, for a function that touches so few rows that in memory it is no pass."""
+        return self.reduce(function)
 
     def reduce(self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
@@ -102,14 +114,60 @@ class Dataset(ABC):
         self.progress.close()
 
 
+class View(Dataset):
+    """Another data set's blocks, put through further steps in every pass."""
+
+    def __init__(self, parent: Dataset) -> None:
+        super().__init__(parent.n_blocks)
+        self._parent, self.room, self.device = parent, parent.room, parent.device
+        self._steps: list[Callable[[Any], Any]] = []
+
+    @property
+    def resident(self) -> bool:
+        return self._parent.resident
+
+    def amend(self, step: Callable[[Any], Any]) -> None:
+        self._steps.append(step)
+
+    def _reduce(self, function: Callable[[Any], T]) -> T:
+        return self._parent.reduce(self._after_steps(function))
+
+    def _reduce_by_key(
+        self, function: Callable[[Any], Any], n_shards: int, join: Callable[..., Any]
+    ) -> Any:
+        return self._parent.reduce_by_key(self._after_steps(function), n_shards, join)
+
+    def _after_steps(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        return partial(_in_turn, [*self._steps, function])
+
+
+def _in_turn(steps: list[Callable[[Any], Any]], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
+
+
 class MemoryDataset(Dataset):
     """Blocks that this process holds already, visited by its threads."""
 
     resident = True
 
-    def __init__(self, blocks: Sequence[Any]) -> None:
+    def __init__(self, blocks: Sequence[Any], parent: Dataset | None = None) -> None:
         super().__init__(len(blocks))
-        self._blocks = list(blocks)
+        self._blocks, self._parent = list(blocks), parent
+
+    def view(self, step: Callable[[Any], Any]) -> "MemoryDataset":
+        """Here the step runs once, and its results are kept."""
+        view = MemoryDataset(list(thread_map(step, self._blocks)), self)
+        view.device, view.progress = self.device, self.progress
+        return view
+
+    def _count_pass(self) -> None:
+        if self._parent is None:
+            super()._count_pass()
+        else:
+            self.n_passes += 1
+            self._parent._count_pass()
 
     def append(self, block: Any) -> None:
         self._blocks.append(block)
@@ -119,7 +177,6 @@ class MemoryDataset(Dataset):
         self._blocks = list(thread_map(step, self._blocks))
 
     def peek(self, function: Callable[[Any], T]) -> T:
-        """Like `reduce`, for a function that touches too few rows to count as a pass."""
         return add_all(map(function, self._blocks))
 
     def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from dqr.engine.runners import current_client
-from dqr.engine.threads import single_threaded_blas, thread_map
+from dqr.engine.threads import is_serial, serial, single_threaded_blas, thread_map
 
 R = TypeVar("R")
 
@@ -16,7 +16,7 @@ _CHUNKS_PER_THREAD = 4
 
 def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[Any]) -> list[R]:
     """`function(shared, job)` for each job, in order. Each worker is sent `shared` once."""
-    client = current_client()
+    client = None if is_serial() else current_client()
     n_chunks = min(_CHUNKS_PER_THREAD * sum(client.nthreads().values()), len(jobs)) if client else 0
     if client is None or not n_chunks:
         return list(thread_map(partial(function, shared), jobs))
@@ -44,5 +44,5 @@ def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[
 
 
 def _solve_chunk(function: Callable[[Any, Any], R], jobs: Sequence[Any], shared: Any) -> list[R]:
-    with single_threaded_blas():
+    with single_threaded_blas(), serial():
         return [function(shared, job) for job in jobs]

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -15,13 +16,12 @@ from dqr import config
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREAD_NAME = "dqr"
+_serial = ContextVar("serial", default=False)
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Results in order. Work that has not started is cancelled if the caller stops early."""
-    nested = threading.current_thread().name.startswith(_THREAD_NAME)
-    if nested or len(items) < 2:
+    if is_serial() or len(items) < 2:
         return map(function, items)
     return _pool(config.n_threads(), os.getpid()).map(function, items)
 
@@ -29,7 +29,21 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 @cache
 def _pool(n_threads: int, pid: int) -> ThreadPoolExecutor:
     """Keyed on the process too, since a forked child inherits a pool but not its threads."""
-    return ThreadPoolExecutor(n_threads, thread_name_prefix=_THREAD_NAME)
+    return ThreadPoolExecutor(n_threads, "dqr", initializer=_serial.set, initargs=(True,))
+
+
+def is_serial() -> bool:
+    """Whether this thread is one of many that are busy already, and so should start no more."""
+    return _serial.get()
+
+
+@contextmanager
+def serial() -> Iterator[None]:
+    token = _serial.set(True)
+    try:
+        yield
+    finally:
+        _serial.reset(token)
 
 
 class _SingleThreadedBlas:

@@ -2,29 +2,20 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from dqr.data.outputs import RowFunction, map_rows
-from dqr.estimators.summary import quantile_label
+from dqr.estimators.base import LinearEstimator
 from dqr.inference.covariance import Covariance, WaldTest
+from dqr.passes.clusters import EXACT_UP_TO
 from dqr.passes.evaluate import interval_tile
 from dqr.typing import Floats
 
-if TYPE_CHECKING:
-    from dqr.data.designs import Design
 
-
-class InferenceMixin:
+class InferenceMixin(LinearEstimator):
     """Needs a fit with `inference`. Results have a leading axis if `params_` has."""
-
-    params_: Floats
-    term_names_: list[str]
-    missing: str
-    _taus: Floats
-    _design: "Design"
-    _covariance: Covariance | None
 
     @property
     def stderr_(self) -> Floats:
@@ -70,11 +61,8 @@ class InferenceMixin:
             multiples=covariance.critical_values(level, uniform=False),
             unknown=unknown,
         )
-        labels = [
-            f"{quantile_label(tau)} {end}" for tau in self._taus for end in ("lower", "upper")
-        ]
-        function = RowFunction(tile, labels, False, self._design, self.missing == "drop")
-        return map_rows(function, X, type(self).__name__)
+        labels = [f"{label} {end}" for label in self._labels for end in ("lower", "upper")]
+        return self._map_rows(X, tile, labels)
 
     def wald_test(
         self,
@@ -127,6 +115,23 @@ class InferenceMixin:
                 bands[f"{100 * level:g}% {kind}"] = band.reshape(len(self._taus), -1, 2)
         columns = {term: names.index(term) for term in terms}
         return coefficient_plot(self._taus, np.atleast_2d(self.params_), columns, bands)
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        if (covariance := self._covariance) is not None:
+            facts["Errors"] = covariance.method
+            if (count := covariance.n_clusters) is not None:
+                estimated = covariance.replicates is not None and count > EXACT_UP_TO
+                facts["Clusters"] = f"about {round(count, -3):,}" if estimated else f"{count:,}"
+        return facts
+
+    def _table(self) -> pd.DataFrame:
+        table = super()._table()
+        if self._covariance is None:
+            return table
+        lower, upper = self.conf_int().reshape(-1, 2).T
+        stderr, pvalues = self.stderr_.ravel(), self.pvalues_.ravel()
+        return table.assign(stderr=stderr, pvalue=pvalues, lower=lower, upper=upper)
 
     def _constraints(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats]:
         names = self.term_names_

@@ -1,7 +1,5 @@
 """From a method's name to a covariance, with what can be doubted about it."""
 
-from functools import partial
-
 import numpy as np
 
 from dqr.blocks.draws import derive_seed
@@ -13,7 +11,6 @@ from dqr.inference.levels import SmallLevels, small_levels
 from dqr.inference.little_bootstraps import little_bootstraps
 from dqr.inference.methods import Bootstrap, Method, Sandwich
 from dqr.passes.reach import Reach
-from dqr.passes.replicates import numbered
 
 _FEWEST_ROWS = 5
 _FEWEST_CLUSTERS = 20
@@ -63,10 +60,6 @@ def infer(context: Context, method: Method, names: list[str]) -> Covariance:
 
 def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) -> Covariance:
     overview, n_replicates = context.overview, method.n_replicates
-    # Rows are numbered through all blocks, so that their draws do not depend on the partitions.
-    old, lengths = np.array(sorted(overview.block_rows.items())).T
-    context.data.amend(partial(numbered, old=old, new=np.cumsum(lengths) - lengths))
-
     # Small data has had no need of reach, and little samples must not depend on a guessed one.
     if method.method == "blb":
         context.data.amend(Reach.of(overview.moments, overview.intercept).attach)

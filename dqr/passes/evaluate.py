@@ -1,6 +1,7 @@
 """The predictions and the loss of given fits."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,29 +9,43 @@ from dqr.arrays import beside, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
 from dqr.blocks.matrix import Matrix
-from dqr.losses import check_loss
 from dqr.typing import Array, Floats, Mask
 
 
+class Curves(Protocol):
+    """Fitted functions of the design's rows."""
+
+    @property
+    def params(self) -> Floats:
+        """A row for each fit."""
+
+    def predict(self, X: Matrix, like: Array) -> Array:
+        """(fits, rows), on the device of `like`."""
+
+
+class Linear(NamedTuple):
+    params: Floats
+
+    def predict(self, X: Matrix, like: Array) -> Array:
+        return X.predict(beside(self.params, like))
+
+
 @np.errstate(all="ignore")
-def total_loss(
-    block: Block, params: Floats, taus: Floats, names: Sequence[str]
-) -> Sequence[Floats]:
-    """Each fit's summed check loss, and the sum of the weights."""
-    xp = namespace(block.y)
-    params, taus = beside(params, block.y), beside(taus[:, None], block.y)
-    losses = xp.zeros_like(taus[:, 0])
-    for _, tile in block.tiles(params.shape[0]):
-        losses += tile.total(check_loss(tile.residuals(params), taus))
+def total_loss(block: Block, curves: Curves, loss: Any, names: Sequence[str]) -> Sequence[Floats]:
+    """Each fit's summed loss, and the sum of the weights."""
+    xp, n_fits = namespace(block.y), len(curves.params)
+    losses = beside(np.zeros(n_fits), block.y)
+    for _, tile in block.tiles(n_fits):
+        losses += tile.total(loss.value(tile.y - curves.predict(tile.X, tile.y)))
     losses, weight = to_host(losses, xp.sum(block.weights()))
     if not np.isfinite(losses).all():
         raise_for_values(block, names)
     return losses, weight
 
 
-def predict_tile(X: Matrix, like: Array, params: Floats, ranks: Array | None) -> Array:
+def predict_tile(X: Matrix, like: Array, curves: Curves, ranks: Array | None) -> Array:
     """With `ranks`, each row's values are sorted, and the fits take those places."""
-    values = X.predict(beside(params, like))
+    values = curves.predict(X, like)
     if ranks is None:
         return values
     xp = namespace(like)

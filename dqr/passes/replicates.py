@@ -76,7 +76,3 @@ class Reweighted(NamedTuple):
             weights = xp.maximum(resampler.weights(units, key)[0, :], 1e-100)  # must be positive
             answers += request.answer(block._replace(w=block.weigh(weights)), [request])
         return tuple(answers)
-
-
-def numbered(block: Block, old: Array, new: Array) -> Block:
-    return block._replace(first_row=int(new[np.searchsorted(old, block.first_row)]))

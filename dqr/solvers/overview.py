@@ -11,6 +11,7 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset, MemoryDataset
+from dqr.engine.rows import number_rows
 from dqr.passes.clusters import ClusterCount
 from dqr.passes.moments import Moments
 from dqr.passes.reach import Reach
@@ -26,6 +27,8 @@ class Columns(NamedTuple):
     names: Sequence[str]  # with the intercept's, if there is one
     response: str
     intercept: bool
+    clustered: bool = False  # whether rows have groups
+    runs: Sequence[int] = ()  # how many columns each term has, after the intercept
 
 
 class Overview(NamedTuple):
@@ -37,7 +40,6 @@ class Overview(NamedTuple):
     start: Floats  # least squares on the sample
     y_rounding: float
     n_dropped: int
-    block_rows: dict[int, int]
     clusters: ClusterCount | None
     passes_are_cheap: bool
 
@@ -59,7 +61,7 @@ class Overview(NamedTuple):
 def survey(
     data: Dataset, columns: Columns, tail: float, seed: int, basis: Basis | None = None
 ) -> tuple[Overview, Sample]:
-    """Check the data, draw a sample, and leave every block with the reach of its rows."""
+    """Check the data, draw a sample, and leave the rows numbered and with their reach."""
     p = len(columns.names)
     surveyor = Surveyor([*columns.names, columns.response], plan.capacity(p), derive_seed(seed))
     first, attached = _first_pass(data, surveyor, columns.intercept, tail)
@@ -70,6 +72,7 @@ def survey(
             f"There are no rows to fit{dropped}: at least 1 sample must have a non-zero weight."
         )
 
+    number_rows(data, block_rows)
     reach = Reach.of(moments, columns.intercept)
     reach = attached if attached is not None and attached.suits(reach) else reach
     size = plan.sample_rows(moments.n_rows, p, tail, data.resident, surveyor.capacity)
@@ -107,7 +110,6 @@ def survey(
         start=start,
         y_rounding=4 * EPS * y_scale + 1e-100,
         n_dropped=n_dropped,
-        block_rows=block_rows,
         clusters=clusters,
         passes_are_cheap=data.resident,
     )

@@ -91,5 +91,4 @@ def most_priority_rows(p: int, capacity: int) -> float:
 def share_of_sample(block: Block, n_blocks: int, room: float, tail: float, capacity: int) -> float:
     """A block's part of the sample, supposing that all blocks are like it."""
     n, p = block.n_rows * n_blocks, block.X.n_columns
-    n_bytes = 8 * n * (2 + sum(form.cost for form in block.X.forms))
-    return sample_rows(n, p, tail, n_bytes < room, capacity) / n_blocks
+    return sample_rows(n, p, tail, block.n_bytes * n_blocks < room, capacity) / n_blocks

@@ -1,0 +1,93 @@
+"""Several fits of one data set, such as folds and candidates, without several reads of it."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from dqr import config
+from dqr.engine.dataset import Dataset, MemoryDataset, View
+from dqr.engine.devices import Device
+from dqr.engine.problems import map_problems
+from dqr.engine.rows import collect
+from dqr.engine.threads import serial
+
+R = TypeVar("R")
+
+_MOST_LANES = 25  # they divide the client's memory between them
+_CANCELLED = object()
+
+
+def map_fits(data: Dataset, jobs: Sequence[Callable[[Dataset], R]], n_bytes: int) -> list[R]:
+    """`job(data)` for each job, in order. What a job amends, no other sees.
+
+    Small data is sent once to each worker, and the jobs are scattered. Large data stays where it
+    is, and the jobs run side by side on the client, sharing every pass.
+    """
+    if is_small(n_bytes):
+        return map_problems(partial(_on_blocks, data.device), collect(data), jobs)
+    waves = (jobs[start : start + _MOST_LANES] for start in range(0, len(jobs), _MOST_LANES))
+    return [result for wave in waves for result in _in_lockstep(data, wave)]
+
+
+def is_small(n_bytes: int) -> bool:
+    return n_bytes <= config.client_memory() / 16
+
+
+def _on_blocks(device: Device, blocks: list[Any], job: Callable[[Dataset], R]) -> R:
+    data = MemoryDataset(blocks)
+    data.move(device)
+    return job(data)
+
+
+class _Lane(View):
+    """A job's view of the data, whose passes wait for those of the other jobs."""
+
+    def __init__(self, parent: Dataset) -> None:
+        super().__init__(parent)
+        self.asked: SimpleQueue[Any] = SimpleQueue()
+        self.answered: SimpleQueue[Any] = SimpleQueue()
+
+    def run(self, job: Callable[[Dataset], R], n_lanes: int) -> R:
+        try:
+            with serial(), config.sharing_memory(n_lanes):
+                return job(self)
+        finally:
+            self.asked.put(None)
+
+    def _reduce(self, function: Callable[[Any], Any]) -> Any:
+        self.asked.put(self._after_steps(function))
+        if (answer := self.answered.get()) is _CANCELLED:
+            raise CancelledError
+        return answer
+
+
+def _in_lockstep(data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        lanes = [_Lane(data) for _ in jobs]
+        futures = {
+            lane: pool.submit(lane.run, job, len(jobs))
+            for lane, job in zip(lanes, jobs, strict=True)
+        }
+        try:
+            while lanes:
+                asked = {lane: lane.asked.get() for lane in lanes}
+                for lane in [lane for lane in lanes if asked[lane] is None]:
+                    futures[lane].result()  # so that one job's error stops them all
+                    lanes.remove(lane)
+                if lanes:
+                    _share_pass(data, lanes, [asked[lane] for lane in lanes])
+        finally:
+            for lane in lanes:
+                lane.answered.put(_CANCELLED)
+    return [future.result() for future in futures.values()]
+
+
+def _share_pass(data: Dataset, lanes: list[_Lane], functions: list[Callable[[Any], Any]]) -> None:
+    for lane, answer in zip(lanes, data.reduce(partial(_each, functions)), strict=True):
+        lane.answered.put(answer)
+
+
+def _each(functions: list[Callable[[Any], Any]], block: Any) -> tuple[Any, ...]:
+    return tuple(function(block) for function in functions)

@@ -1,0 +1,232 @@
+"""What every estimator does: open the data, call its solver, store the outcome, and predict."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dqr import options
+from dqr.data.designs import Design
+from dqr.data.outputs import RowFunction, map_rows
+from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
+from dqr.engine.dataset import Dataset
+from dqr.engine.devices import CPU, CUDA
+from dqr.engine.threads import single_threaded_blas
+from dqr.estimators.outcome import Outcome
+from dqr.estimators.summary import Summary, quantile_label
+from dqr.passes.evaluate import Curves, predict_tile, total_loss
+from dqr.solvers import plan
+from dqr.solvers.overview import Columns
+from dqr.typing import Floats
+
+
+class Estimator(RegressorMixin, BaseEstimator, ABC):
+    """A subclass checks its own options and solves. `_solve` must leave the estimator as it is."""
+
+    formula: str | None
+    fit_intercept: bool
+    missing: str
+    device: str
+    tol: float | None
+    max_iter: int | None
+    random_state: Any
+    _title: str
+
+    @abstractmethod
+    def _check(self, clustered: bool) -> None:
+        """Raise for a bad option, before any data is read."""
+
+    @abstractmethod
+    def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome: ...
+
+    def _max_columns(self) -> int:
+        return plan.max_columns()
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to arrays, sparse matrices or frames, in memory or in Dask.
+
+        `groups` labels clusters of dependent rows. With a frame, it, `y` and `sample_weight` may
+        be column names. Rows pair by position.
+        """
+        self._check_all(groups is not None)
+        seed = options.check_seed(self.random_state)
+        inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
+        with self._training_data(inputs) as (data, design, columns):
+            outcome = self._solve(data, columns, seed)
+        return self._finish(outcome, data, design, columns)
+
+    def predict(self, X: Any, rearrange: bool = True) -> Any:
+        """The fitted values, in the kind of container that X is, and lazy if X is.
+
+        With `rearrange`, each row's values are sorted, so that quantiles never cross.
+        """
+        check_is_fitted(self)
+        ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
+        tile = partial(predict_tile, curves=self._curves, ranks=ranks)
+        return self._map_rows(X, tile, self._labels, squeeze=not np.ndim(self.objective_))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The negative mean loss of the unsorted predictions, averaged over the quantiles."""
+        with self._held_out_data(X, y, sample_weight) as (data, columns):
+            return -float(np.mean(self._mean_losses(data, columns, self._curves, self._loss)))
+
+    def summary(self) -> Summary:
+        """The estimates, with the facts of the fit."""
+        check_is_fitted(self)
+        return Summary(f"{self._title} of {self._response}", self._facts(), self._table())
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted model to a file that `dqr.load` reads."""
+        from dqr.storage import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "drop"
+        tags.regressor_tags.poor_score = True
+        return tags
+
+    def _check_all(self, clustered: bool) -> None:
+        self._check(clustered)
+        options.check_choice("missing", self.missing, ("raise", "drop"))
+        options.check_choice("device", self.device, ("auto", "cpu", "cuda"))
+        options.check_flag("fit_intercept", self.fit_intercept)
+        options.check_tol(self.tol, 0.0)
+        options.check_max_iter(self.max_iter, 0)
+
+    def _inputs(self, X: Any, y: Any, sample_weight: Any, groups: Any, has_formula: bool) -> Inputs:
+        if has_formula and y is not None:
+            raise ValueError("The formula names the response, so leave y out.")
+        if not has_formula and y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. Pass "
+                "its values or its column's name, or give the estimator a formula."
+            )
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        return Inputs.of(X, y, sample_weight, groups)
+
+    @contextmanager
+    def _training_data(self, inputs: Inputs) -> Iterator[tuple[Dataset, Design, Columns]]:
+        handling = Handling(self.missing == "drop", choose_device(self.device, inputs))
+        intercept = bool(self.fit_intercept)
+        opened = training_data(inputs, self.formula, intercept, handling, self._max_columns())
+        with single_threaded_blas(), opened as (data, design):
+            response = design.response.name if design.response else inputs.response_name
+            clustered = inputs.groups is not None
+            columns = Columns(design.names, response, design.intercept, clustered, design.runs)
+            yield data, design, columns
+
+    @contextmanager
+    def _held_out_data(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[Dataset, Columns]]:
+        check_is_fitted(self)
+        inputs = self._inputs(X, y, weights, None, self._design.response is not None)
+        # Like `predict`, this needs a GPU only for data that is on one.
+        handling = Handling(self.missing == "drop", CUDA if inputs.on_device else CPU)
+        opened = held_out_data(inputs, self._design, handling, type(self).__name__)
+        with single_threaded_blas(), opened as data:
+            yield data, Columns(self._design.names, self._response, self._design.intercept)
+
+    def _mean_losses(self, data: Dataset, columns: Columns, curves: Curves, loss: Any) -> Floats:
+        names = [*columns.names, columns.response]
+        losses, weight = data.reduce(partial(total_loss, curves=curves, loss=loss, names=names))
+        if not weight:
+            raise ValueError("There are no rows to score.")
+        return losses / weight
+
+    def _map_rows(self, X: Any, tile: Any, labels: Sequence[str], squeeze: bool = False) -> Any:
+        function = RowFunction(tile, list(labels), squeeze, self._design, self.missing == "drop")
+        return map_rows(function, X, type(self).__name__)
+
+    def _finish(self, outcome: Outcome, data: Dataset, design: Design, columns: Columns) -> Self:
+        for name in [name for name in vars(self) if name.endswith("_")]:  # from an earlier fit
+            delattr(self, name)
+        self._design, self._response = design, columns.response
+        self.n_passes_, self.device_ = data.n_passes, data.device.name
+        self._store(outcome)
+        for warning in outcome.warnings:
+            warnings.warn(warning, stacklevel=3)
+        if not self.converged_:
+            warnings.warn(self._shortfall(outcome), ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _store(self, outcome: Outcome) -> None:
+        self._curves, self._loss, self._taus = outcome.curves, outcome.loss, outcome.taus
+        self._covariance = outcome.covariance
+        self.objective_ = self._by_quantile(outcome.objective)
+        self.gap_ = self._by_quantile(outcome.gap)
+        self.converged_, self.n_iter_ = bool(outcome.converged.all()), outcome.n_iter
+        self.n_samples_, self.n_dropped_ = outcome.n_rows, outcome.n_dropped
+        for name, values in outcome.by_quantile.items():
+            setattr(self, name, self._by_quantile(values))
+
+        columns = self._design.columns
+        width = len(self._design.names) - self._design.intercept
+        self.n_features_in_ = width if columns is None else len(columns)
+        if columns and all(isinstance(name, str) for name in columns):
+            self.feature_names_in_ = np.array(columns, dtype=object)
+
+    def _by_quantile(self, values: Any) -> Any:
+        """Without the leading axis, unless `quantile` is a list."""
+        return np.array(values) if np.ndim(getattr(self, "quantile", 0)) else np.array(values)[0]
+
+    @property
+    def _labels(self) -> list[str]:
+        return [quantile_label(tau) for tau in self._taus]
+
+    def _facts(self) -> dict[str, str]:
+        dropped = f" ({self.n_dropped_:,} dropped for missing values)" if self.n_dropped_ else ""
+        status = "certified" if self.converged_ else "NOT converged"
+        return {
+            "Rows": f"{self.n_samples_:,}{dropped}",
+            "Objective": ", ".join(f"{value:.10g}" for value in np.atleast_1d(self.objective_)),
+            "Optimum": f"{status}, gap {np.max(self.gap_):.0e}, passes {self.n_passes_}",
+        }
+
+    @abstractmethod
+    def _table(self) -> pd.DataFrame:
+        """One row for each quantile and term."""
+
+    def _shortfall(self, outcome: Outcome) -> str:
+        ran_out = outcome.n_iter >= outcome.max_iter
+        remedy = f"Raise max_iter from {outcome.max_iter}" if ran_out else "Raise tol"
+        if getattr(self, "solver", "auto") != "auto":
+            remedy += ", or use solver='auto'"
+        return (
+            f"The fit is not certified: its objective may exceed the optimum by a share of up to "
+            f"{np.max(outcome.gap):.1e}. {remedy}."
+        )
+
+
+class LinearEstimator(Estimator):
+    """An estimator whose curves are `Linear`, and so has coefficients to show."""
+
+    def _store(self, outcome: Outcome) -> None:
+        super()._store(outcome)
+        params, intercept = outcome.curves.params, self._design.intercept
+        self.params_, self.term_names_ = self._by_quantile(params), self._design.names
+        self.coef_ = self.params_[..., intercept:]
+        self.intercept_ = self._by_quantile(params[:, 0] if intercept else np.zeros(len(params)))
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "quantile": np.repeat(self._taus, len(self.term_names_)),
+                "term": self.term_names_ * len(self._taus),
+                "estimate": self.params_.ravel(),
+            }
+        )
