@@ -55,6 +55,11 @@ def product(a: Array, b: Array) -> Array:
     return np.dot(a, b) if isinstance(a, np.ndarray) else a @ b
 
 
+def weighted_gram(Z: Array, weights: Array) -> Array:
+    """Z' diag(weights) Z, for weights of either sign."""
+    return product(Z.T, Z * weights[:, None])
+
+
 def row_sums(values: Array) -> Array:
     """Sums along the last axis, by BLAS, which beats `sum` on a few long rows."""
     xp, length = namespace(values), values.shape[-1]

@@ -1,9 +1,19 @@
-"""Pointwise losses: residuals in, values out. Nothing here sees X."""
+"""Pointwise losses: residuals in, values out. Nothing here sees X.
 
-from typing import NamedTuple
+Residuals are (fits, rows), in any array library, and each field of a loss has an entry for each
+fit. All losses are in the units of y: a function rho of width s is applied as s rho(u / s).
+"""
 
-from dqr.arrays import beside, namespace
-from dqr.typing import Array, Floats
+from collections.abc import Sequence
+from math import pi, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dqr.arrays import as_float, beside, namespace
+from dqr.typing import Array, Floats, Indices
+
+HUBER_DELTA = 1.345  # 95% efficient for normal errors
 
 
 def check_loss(residual: Array, tau: Array) -> Array:
@@ -26,3 +36,127 @@ def check_excess(residual: Array, below: Array) -> Array:
     It is zero for a row on that side, so a sum of these loses nothing to outliers.
     """
     return namespace(residual).where((residual < 0) != below, abs(residual), 0.0)
+
+
+class Derivatives(NamedTuple):
+    value: Array
+    slope: Array
+    curvature: Array
+
+
+class Smooth:
+    """A loss with two derivatives. Subclasses are named tuples, and define `derivatives`."""
+
+    __slots__ = ()
+
+    def derivatives(self, residuals: Array) -> Derivatives:
+        """All three, for about the price of one."""
+        raise NotImplementedError
+
+    def value(self, residuals: Array) -> Array:
+        return self.derivatives(residuals).value
+
+    def slope(self, residuals: Array) -> Array:
+        return self.derivatives(residuals).slope
+
+    def curvature(self, residuals: Array) -> Array:
+        return self.derivatives(residuals).curvature
+
+    @property
+    def kink(self) -> Floats | float:
+        """If this is a check loss with a rounded corner, how wide the rounding is.
+
+        That is the standard deviation of the curvature, taken as a density.
+        """
+        return np.inf
+
+
+class _Widths(NamedTuple):
+    widths: Floats
+
+
+class _TausAndWidths(NamedTuple):
+    taus: Floats
+    widths: Floats
+
+
+def select(loss: Any, fits: Sequence[int] | Indices) -> Any:
+    """The loss of some of its fits."""
+    return loss._make(field[np.asarray(fits)] for field in loss)
+
+
+def stack(losses: Sequence[Any]) -> Any:
+    """Losses of one type, as the loss of all their fits."""
+    return losses[0]._make(map(np.concatenate, zip(*losses, strict=True)))
+
+
+class SmoothCheck(_TausAndWidths, Smooth):
+    """h log cosh(u / 2h) + (tau - 1/2) u: the check loss under logistic noise, less h log 2."""
+
+    @property
+    def kink(self) -> Floats:
+        return pi / sqrt(3) * self.widths
+
+    def derivatives(self, residuals: Array) -> Derivatives:
+        tilts = beside(self.taus[:, None] - 0.5, residuals)
+        value, slope, curvature = LogCosh(2 * self.widths).derivatives(residuals, 0.5)
+        value += tilts * residuals
+        slope += tilts
+        return Derivatives(value, slope, curvature)
+
+
+class LogCosh(_Widths, Smooth):
+    @property
+    def kink(self) -> Floats:
+        return pi / sqrt(12) * self.widths
+
+    @np.errstate(over="ignore")  # tanh takes an infinite argument in its stride
+    def derivatives(self, residuals: Array, times: float = 1.0) -> Derivatives:
+        """cosh z = exp|z| / (1 + tanh|z|), so one tanh gives all three and nothing overflows."""
+        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        slope = xp.tanh(residuals * (1 / widths))
+        value = xp.log1p(xp.abs(slope))
+        value *= -widths
+        value += xp.abs(residuals)
+        curvature = slope * slope
+        curvature -= 1.0
+        curvature *= -times / widths
+        value *= times
+        slope *= times
+        return Derivatives(value, slope, curvature)
+
+
+class Huber(_Widths, Smooth):
+    """z^2 / 2 up to `HUBER_DELTA`, and linear beyond."""
+
+    @property
+    def kink(self) -> Floats:
+        return HUBER_DELTA / sqrt(3) * self.widths
+
+    def derivatives(self, residuals: Array) -> Derivatives:
+        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        inside = xp.minimum(xp.maximum(residuals, -HUBER_DELTA * widths), HUBER_DELTA * widths)
+        slope, curvature = inside / widths, as_float(inside == residuals) / widths
+        return Derivatives(slope * (residuals - 0.5 * inside), slope, curvature)
+
+
+class Cauchy(_Widths, Smooth):
+    """log(1 + z^2). It is not convex: the curvature is negative beyond one width."""
+
+    def derivatives(self, residuals: Array) -> Derivatives:
+        """In terms of the angle whose tangent is z, so that z is never squared."""
+        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        length = xp.hypot(residuals, widths)
+        sine, cosine = residuals / length, widths / length
+        value = 2 * widths * xp.log1p(residuals / widths * (sine / (1 + cosine)))
+        curvature = 2 * cosine / length * (cosine - sine) * (cosine + sine)
+        return Derivatives(value, 2 * sine * cosine, curvature)
+
+
+class Squared(_Widths, Smooth):
+    """z^2 / 2."""
+
+    def derivatives(self, residuals: Array) -> Derivatives:
+        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        slope = residuals / widths
+        return Derivatives(0.5 * slope * residuals, slope, xp.ones_like(slope) / widths)
