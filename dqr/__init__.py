@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from dqr.estimators.quantile import QuantileRegression
     from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
     from dqr.inference.methods import Bootstrap, Sandwich
+    from dqr.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "QuantileRegression",
     "RedundantColumnsWarning",
     "Sandwich",
+    "load",
 ]
 
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
@@ -24,6 +26,7 @@ _HOMES = {
     "Sandwich": "dqr.inference.methods",
     "QuantileRegression": "dqr.estimators.quantile",
     "RedundantColumnsWarning": "dqr.exceptions",
+    "load": "dqr.storage",
 }
 
 

@@ -48,7 +48,7 @@ class Expression(NamedTuple):
         if self.is_column:
             names = [self.code]
         else:
-            tree, aliases = self._parse()
+            tree, aliases = self.parse()
             functions = {node.func for node in _calls(tree)}
             names = [
                 aliases.get(node.id, node.id)
@@ -64,7 +64,7 @@ class Expression(NamedTuple):
     def learnt_calls(self) -> list[LearntCall]:
         if self.is_column:
             return []
-        tree, aliases = self._parse()
+        tree, aliases = self.parse()
         calls = []
         for call in _calls(tree):
             if _name(call) in LEARNT and call.args:
@@ -104,7 +104,8 @@ class Expression(NamedTuple):
         values = pd.Series(values)
         return (values, declared) if declared or is_categorical(values) else None
 
-    def _parse(self) -> tuple[ast.AST, dict[str, str]]:
+    def parse(self) -> tuple[ast.AST, dict[str, str]]:
+        """The tree that formulaic runs, and the column behind each name that had backticks."""
         aliases: dict[str, str] = {}
         return ast.parse(sanitize_variable_names(self.code, {}, aliases), mode="eval"), aliases
 

@@ -1,6 +1,6 @@
 """Designs from formulas. formulaic builds the columns; plain factors stay codes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from formulaic.parser.types import Term as ParsedTerm
 from dqr.blocks.forms import Dense, Form, Sparse
 from dqr.data.designs import Design, Factor, Numbers, Term
 from dqr.data.expressions import Expression, State
-from dqr.data.levels import codes_of, is_categorical
+from dqr.data.levels import codes_of, holds_text, is_categorical
 from dqr.data.partitions import column_values
 from dqr.data.statistics import gather_statistics, transform_state
 from dqr.engine.dataset import Dataset, MemoryDataset
@@ -28,6 +28,10 @@ class Formula(NamedTuple):
     response: Expression
     terms: formulaic.SimpleFormula
     columns: tuple[str, ...]  # all that it reads, the response's included
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [self.response, *_expressions(self.terms)]
 
     @classmethod
     def parse(
@@ -69,6 +73,7 @@ class Built(NamedTuple):
     spec: formulaic.ModelSpec
     columns: tuple[str, ...]
     levels: dict[Expression, pd.Index]
+    text_columns: tuple[str, ...]  # which a file without types must supply as text again
 
     @property
     def names(self) -> list[str]:
@@ -97,7 +102,7 @@ def formula_design(
     data: Dataset, formula: Formula, example: pd.DataFrame, max_levels: int
 ) -> Design:
     expressions = _expressions(formula.terms)
-    learners = [each for each in [formula.response, *expressions] if each.learnt_calls()]
+    learners = [each for each in formula.expressions if each.learnt_calls()]
     stand_in = _stand_in(example)
     maybe_factors = [
         each
@@ -121,7 +126,7 @@ def formula_design(
         found = {each: levels.in_order() for each, levels in statistics.levels.items()}
 
     stand_in = _widen(stand_in)
-    for expression in [formula.response, *expressions]:
+    for expression in formula.expressions:
         _refuse_unless_row_wise(expression, stand_in, state)
     if unlearnt := [each for each in learners if each.labels(stand_in, state)]:
         raise ValueError(
@@ -135,25 +140,32 @@ def formula_design(
     }
     columns = _columns(expressions, example.columns)
     return Design(
-        tuple(_terms(spec, levels, columns)),
+        tuple(_terms(spec, levels, stand_in[list(columns)])),
         "1" in formula.terms,
         columns,
         Response(formula.response, state, _columns([formula.response], example.columns)),
     )
 
 
-def _model_spec(
-    formula: Formula, frame: pd.DataFrame, state: State, found: dict[Expression, list[Any]]
+def unfitted_spec(
+    terms: formulaic.SimpleFormula, state: State, found: Mapping[Expression, Iterable[Any]]
 ) -> formulaic.ModelSpec:
-    spec = formulaic.ModelSpec(
-        formula=formula.terms,
+    """It knows the levels and the transforms' state, but not yet which columns they make."""
+    return formulaic.ModelSpec(
+        formula=terms,
         na_action="ignore",
         transform_state=state,
         encoder_state={
-            each.code: (ParsedFactor.Kind.CATEGORICAL, {"categories": levels})
+            each.code: (ParsedFactor.Kind.CATEGORICAL, {"categories": list(levels)})
             for each, levels in found.items()
         },
     )
+
+
+def _model_spec(
+    formula: Formula, frame: pd.DataFrame, state: State, found: dict[Expression, list[Any]]
+) -> formulaic.ModelSpec:
+    spec = unfitted_spec(formula.terms, state, found)
     frame = _prepare(frame, spec, {each: pd.Index(found[each], dtype=object) for each in found})
     try:
         with np.errstate(all="ignore"):
@@ -163,7 +175,7 @@ def _model_spec(
 
 
 def _terms(
-    spec: formulaic.ModelSpec, levels: dict[Expression, pd.Index], columns: tuple[str, ...]
+    spec: formulaic.ModelSpec, levels: dict[Expression, pd.Index], example: pd.DataFrame
 ) -> Iterable[Term]:
     def kind(term: ParsedTerm) -> str:
         used = _expressions([term])
@@ -175,8 +187,9 @@ def _terms(
     for label, group in groupby((term for term in spec.terms if term != "1"), kind):
         run = list(group)
         used = _expressions(run)
+        columns = _columns(used, example.columns)
         if label == "numbers":
-            yield Numbers(_columns(used, columns))
+            yield Numbers(columns)
         elif label == "factor":
             for term, each in zip(run, used, strict=True):
                 names = tuple(spec.column_names[spec.term_slices[term]])
@@ -184,7 +197,8 @@ def _terms(
                 yield Factor(column, levels[each], len(names) < len(levels[each]), names)
         else:
             factors = {each: levels[each] for each in used if each in levels}
-            yield Built(spec.subset(run, ordering="none"), _columns(used, columns), factors)
+            text = tuple(name for name in columns if holds_text(example[name]))
+            yield Built(spec.subset(run, ordering="none"), columns, factors, text)
 
 
 def _expressions(terms: Iterable[ParsedTerm]) -> list[Expression]:

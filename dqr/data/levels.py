@@ -1,6 +1,7 @@
 """The levels of factors: gathered from every partition, then fixed as one coding."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,6 +21,15 @@ def is_categorical(column: pd.Series) -> bool:
     if column.dtype == object:
         return pd.api.types.infer_dtype(column) not in _NOT_TEXT
     return column.dtype.kind in "OUS" and pd.api.types.infer_dtype(column) not in _NOT_TEXT
+
+
+def holds_text(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, str) for value in values)
+
+
+def looks_like_number(value: object) -> bool:
+    """As people write one: perhaps with a decimal comma, a currency or a percent sign."""
+    return bool(_NUMBER.fullmatch(str(value)))
 
 
 @dataclass(frozen=True)
@@ -68,14 +78,14 @@ class Levels:
     def _refuse_numbers(self) -> None:
         if not self.is_text:
             return
-        numbers = sorted(str(level) for level in self.seen if _NUMBER.fullmatch(str(level)))
+        numbers = sorted(str(level) for level in self.seen if looks_like_number(level))
         if 3 * len(numbers) > 2 * len(self.seen):
             others = sorted(set(map(str, self.seen)).difference(numbers))
             odd = next((text for text in numbers if "," in text), numbers[0])
             raise ValueError(
                 f"Column {self.name!r} is text, but its values look like numbers, such as "
                 f"{odd!r}{f' (and {others[0]!r} does not)' if others else ''}. Convert it to "
-                "numbers or, if these are labels, to the 'category' dtype."
+                "numbers or, if these are labels, to the 'category' dtype or, in a formula, C()."
             )
 
 

@@ -1,0 +1,39 @@
+"""Every type that a model file can hold, under the name that it has there.
+
+These names, and the names of the records' fields, are the file format. A class may move or be
+renamed. A new field needs a default, and a renamed one needs a `Codec` that keeps the old name.
+"""
+
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
+
+from dqr.data.designs import Design, Factor, Numbers, WholeArray
+from dqr.inference.covariance import Covariance
+from dqr.inference.methods import Bootstrap, Sandwich
+from dqr.losses import Check
+from dqr.passes.evaluate import Linear
+from dqr.storage.codec import Codec, record
+from dqr.storage.estimators import ESTIMATOR
+from dqr.storage.formulas import FORMULA_TERMS, RESPONSE
+from dqr.storage.values import VALUES
+
+CODECS: dict[str, Codec] = {
+    **VALUES,
+    "estimator": ESTIMATOR,
+    # Options
+    "sandwich": record(Sandwich),
+    "bootstrap": record(Bootstrap),
+    "k-fold": record(KFold),
+    "group k-fold": record(GroupKFold),
+    "time series split": record(TimeSeriesSplit),
+    # Designs
+    "design": record(Design),
+    "whole array": record(WholeArray),
+    "numbers": record(Numbers),
+    "factor": record(Factor),
+    "formula terms": FORMULA_TERMS,
+    "response": RESPONSE,
+    # Fits
+    "linear": record(Linear),
+    "check loss": record(Check),
+    "covariance": record(Covariance),
+}
