@@ -125,7 +125,7 @@ def test_inference(inference, rows, path):
         "np.sqrt(y) ~ bs(scale(a), df=4):city + cc(b, df=3, constraints='center')",
         "y ~ C(city, contr.sum) + C(month, Treatment(3)) + C(b > 2)",
         "y ~ C(city, levels=['Pune', 'Oslo', 'Lima']):a",
-        "y ~ I(city.str.lower().str[:2]) + I(day.dt.dayofweek) + {abs(a) ** 2}",
+        "y ~ I(city.str.lower().str[:2]) + I(day.dt.day) + {abs(a) ** 2}",
         "y ~ np.where(city.isin(['Oslo']), a.clip(-1, 1), np.pi)",
         "y ~ I(city.map({'Lima': 1}).fillna(0))",
         "y ~ scale(`two words`):a + np.exp(Q('b') / 9) + log(open)",

@@ -25,6 +25,11 @@ _KNOWN = {*TRANSFORMS, *dir(builtins)}
 State = dict[str, dict[str, Any]]
 
 
+class UnknownColumnError(ValueError):
+    def __str__(self) -> str:
+        return f"The formula uses {self.args[0]!r}, which is not a column of the data."
+
+
 class LearntCall(NamedTuple):
     key: str  # of its entry in formulaic's transform state
     argument: "Expression"
@@ -58,7 +63,7 @@ class Expression(NamedTuple):
             names += [ast.literal_eval(call.args[0]) for call in _calls(tree) if _name(call) == "Q"]
         for name in names:
             if name not in available and (self.is_column or name not in _KNOWN):
-                raise ValueError(f"The formula uses {name!r}, which is not a column of the data.")
+                raise UnknownColumnError(name)
         return [name for name in names if name in available]
 
     def learnt_calls(self) -> list[LearntCall]:

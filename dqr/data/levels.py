@@ -11,7 +11,11 @@ import pandas as pd
 from dqr.blocks.checks import missing_error
 from dqr.typing import Array
 
-_NUMBER = re.compile(r"\s*[-+$€£]?\s*\d[\d\s.,']*([eE][-+]?\d+)?\s*[%€]?\s*|\s*[-+]?[.,]\d+\s*")
+_NUMBER = re.compile(
+    r"""\s* [-+\u2212($€£]? \s* \d[\d\s.,']* ([eE][-+]?\d+)? \s* [-)%€]? \s*
+    | \s* [-+]? [.,]\d+ \s*""",
+    re.VERBOSE,
+)
 _NOT_TEXT = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "datetime"}
 
 
@@ -28,7 +32,7 @@ def holds_text(values: Iterable[Any]) -> bool:
 
 
 def looks_like_number(value: object) -> bool:
-    """As people write one: perhaps with a decimal comma, a currency or a percent sign."""
+    """As people write one: perhaps with a decimal comma, a unit, or brackets for a minus."""
     return bool(_NUMBER.fullmatch(str(value)))
 
 

@@ -1,0 +1,152 @@
+"""The command's options. The estimators check the values, so their choices are only named here."""
+
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+MODELS = {
+    "quantile": "QuantileRegression",
+    "penalized": "PenalizedQuantileRegression",
+    "robust": "RobustRegression",
+    "kernel": "KernelQuantileRegression",
+}
+# Arguments with this prefix go to the estimator's constructor.
+PARAMETER = "parameter."
+
+_DATA = "Parquet or CSV: a file, a folder or a quoted glob"
+
+
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def auto_or_numbers(text: str) -> str | float | list[float]:
+    return text if text == "auto" else numbers(text) if "," in text else float(text)
+
+
+def auto_or_integer(text: str) -> str | int:
+    return text if text == "auto" else int(text)
+
+
+_PARAMETERS: list[tuple[str, str, Callable[[str], object], str]] = [
+    ("--penalty", "NAME", str, "penalized: l1, l2, elasticnet, scad, mcp, group_lasso, ..."),
+    ("--alpha", "X", auto_or_numbers, "penalized, kernel: the penalty's strength, or auto"),
+    ("--l1-ratio", "X", float, "penalized: the elastic net's share of l1"),
+    ("--smoothing", "X", auto_or_numbers, "quantile, penalized: a bandwidth, or auto"),
+    ("--loss", "NAME", str, "robust: logcosh, huber, cauchy, rank or squared"),
+    ("--scale", "X", auto_or_numbers, "robust: the scale of the residuals, or auto"),
+    ("--length-scale", "X", auto_or_numbers, "kernel: one, one for each column, or auto"),
+    ("--error-ratio", "X", auto_or_numbers, "kernel: the weight of errors in the inputs"),
+    ("--x-error-std", "X", auto_or_numbers, "kernel: the known error of the inputs"),
+    ("--n-landmarks", "N", auto_or_integer, "kernel: how many, or auto"),
+    ("--inference", "NAME", str, "standard errors: sandwich, nid, iid or bootstrap"),
+    ("--missing", "HOW", str, "raise (default), or drop incomplete rows"),
+    ("--device", "NAME", str, "auto (default), cpu or cuda"),
+    ("--solver", "NAME", str, "auto (default), or a solver by name"),
+    ("--tol", "X", float, "the relative gap that counts as converged"),
+    ("--max-iter", "N", int, "the most iterations"),
+]
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"dqr: error: {message} (see {self.prog} --help)\n")
+
+
+def make_parser() -> ArgumentParser:
+    parser = _Parser(prog="dqr", description="Quantile regression on files of any size.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose, add_own in [
+        ("fit", "fit a model and print its summary", _add_fit),
+        ("predict", "write a saved model's predictions", _add_predict),
+    ]:
+        # An abbreviation in a batch script would break when a release adds an option.
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        add_own(command)
+        _add_csv(command)
+        _add_running(command)
+    return parser
+
+
+def _add_fit(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=_DATA)
+    add("formula", metavar="FORMULA", help="such as 'y ~ x + C(month)'")
+    add("-o", "--output", type=Path, metavar="MODEL", help="save the model in this file")
+    add("--format", choices=["text", "json", "csv"], default="text", help="of the summary")
+
+    add = parser.add_argument_group("the model", argument_default=SUPPRESS).add_argument
+    add("--model", choices=MODELS, default="quantile", help="default: quantile")
+    add(
+        *("-q", "--quantile"),
+        dest=f"{PARAMETER}quantile",
+        type=numbers,
+        action="extend",
+        metavar="Q[,Q...]",
+        help="such as 0.9, or 0.1,0.5,0.9 (default: 0.5)",
+    )
+    for flag, metavar, kind, purpose in _PARAMETERS:
+        add(
+            flag,
+            dest=PARAMETER + flag[2:].replace("-", "_"),
+            metavar=metavar,
+            type=kind,
+            help=purpose,
+        )
+    add("--seed", dest=f"{PARAMETER}random_state", type=int, metavar="N", help="default: 0")
+    add("--replicates", type=int, metavar="N", help="of the bootstrap (default: 200)")
+    add("--bootstrap", metavar="NAME", help="its method: weighted (default), pairs, score or blb")
+    add("--weights", default=None, metavar="COLUMN", help="the rows' weights")
+    add("--groups", default=None, metavar="COLUMN", help="labels of clusters of dependent rows")
+
+
+def _add_predict(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a file that dqr fit -o wrote")
+    add("data", metavar="DATA", help=_DATA)
+    add(
+        "-o", "--output", type=Path, metavar="OUT", help=".csv or .parquet (default: CSV on stdout)"
+    )
+    add(
+        "--keep",
+        type=lambda text: text.split(","),
+        action="extend",
+        default=[],
+        metavar="COLUMN[,COLUMN...]",
+        help="copy these columns to the output",
+    )
+    add(
+        "--missing",
+        choices=["raise", "drop"],
+        help="drop leaves incomplete rows' predictions empty (default: as at the fit)",
+    )
+
+
+def _add_csv(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("CSV input").add_argument
+    add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
+    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
+    add("--thousands", default="", metavar="MARK", help="the separator of thousands, if any")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
+    add("--na", action="append", metavar="TEXT", help="marks a missing value (default: NA)")
+    add("--delimiter", metavar="MARK", help="default: detected")
+    add("--skip", type=int, metavar="N", help="lines above the header (default: detected)")
+
+
+def _add_running(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("where it runs (default: this machine's threads)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster")
+    add("--scheduler-file", type=Path, metavar="FILE", help="that a Dask scheduler wrote")
+    add = group.add_argument
+    add("--workers", type=int, default=0, metavar="N", help="wait for this many before starting")
+    add(
+        "--scratch",
+        type=Path,
+        metavar="FOLDER",
+        help="for a temporary copy of CSV input, which workers must see (default: the system's "
+        "temporary folder, or with a cluster the current one)",
+    )
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_argument("--traceback", action="store_true", help="show where an error arose")

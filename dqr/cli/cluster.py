@@ -1,0 +1,46 @@
+"""Where a command runs: this machine's threads, or a Dask cluster that is already up."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+
+from dqr.cli.messages import stage
+from dqr.engine.runners import current_client
+
+
+@contextmanager
+def running(args: Namespace) -> Iterator[None]:
+    with dask.config.set({"dqr.progress": False} if args.quiet else {}):
+        if args.scheduler or args.scheduler_file:
+            with _connected(args.scheduler, args.scheduler_file, args.workers):
+                yield
+        elif args.workers:
+            raise ValueError("--workers needs a cluster: pass --scheduler or --scheduler-file.")
+        else:
+            yield
+
+
+def check_workers_see(path: Path, remedy: str) -> None:
+    if (client := current_client()) is not None:
+        for worker, exists in client.run(os.path.exists, str(path)).items():
+            if not exists:
+                raise FileNotFoundError(f"The worker at {worker} cannot see {path}. {remedy}")
+
+
+@contextmanager
+def _connected(address: str | None, file: Path | None, n_workers: int) -> Iterator[None]:
+    from distributed import Client
+
+    if file is not None:
+        file.stat()  # Dask would wait for ever for a misspelt name
+    with stage("connecting to the cluster"):
+        client = Client(address, scheduler_file=file)
+    with client:
+        if n_workers:
+            with stage(f"waiting for {n_workers} workers"):
+                client.wait_for_workers(n_workers)
+        yield

@@ -1,0 +1,114 @@
+"""From columns of text to numbers and times. A type is chosen only if every row has it."""
+
+import re
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from dqr.cli.csv_files import literal, quoted
+from dqr.cli.roles import Role
+from dqr.data.levels import looks_like_number
+
+_ENTRIES_PER_PARTITION = 2**21
+_SAMPLE = 1000
+_DATE = re.compile(
+    r"""(\d{1,4} ([/.-]) \d\d? \2 \d{1,4}  # 3/1/2024
+    | \d\d? [ -] [A-Za-z]{3,9} [ -] \d{2,4}  # 3 Jan 2024
+    | [A-Za-z]{3,9} [ ] \d\d?, [ ] \d{4}  # Jan 3, 2024
+    ) ([ T].*)?""",
+    re.VERBOSE,
+)
+
+
+class Spelling(NamedTuple):
+    """How a file writes what CSV leaves open."""
+
+    decimal: str
+    thousands: str
+    date_format: str | None
+    missing_marks: list[str]
+
+    @classmethod
+    def of(cls, args: Namespace) -> Self:
+        if args.thousands == args.decimal:
+            raise ValueError(f"--thousands and --decimal are both {args.decimal!r}.")
+        return cls(args.decimal, args.thousands, args.date_format, args.na or ["NA"])
+
+
+def write_typed(text: Any, roles: Mapping[str, Role], spelling: Spelling, path: Path) -> None:
+    columns = (
+        f"{_typed(text, name, role, spelling)} AS {quoted(name)}" for name, role in roles.items()
+    )
+    n_rows = max(_ENTRIES_PER_PARTITION // len(roles), 2**13)
+    text.project(", ".join(columns)).write_parquet(str(path), row_group_size=n_rows)
+
+
+def _typed(text: Any, name: str, role: Role, spelling: Spelling) -> str:
+    """The SQL that converts a column."""
+    if role is Role.VERBATIM:
+        return quoted(name)
+    marks = ", ".join(map(literal, spelling.missing_marks))
+    cell = f"(CASE WHEN {quoted(name)} NOT IN ({marks}) THEN {quoted(name)} END)"
+    if role is Role.TEXT:
+        return cell
+
+    def cells(condition: str, limit: int) -> list[str]:
+        found = text.filter(f"{cell} IS NOT NULL AND {condition}").project(cell).limit(limit)
+        return [value for (value,) in found.fetchall()]
+
+    misfits = {}
+    for kind, conversion in _conversions(cell, role, spelling).items():
+        if not (found := cells(f"{conversion} IS NULL", 1)):
+            return conversion
+        misfits[kind] = found[0]
+    if role is Role.VALUE:
+        _refuse_ambiguous(name, cells("true", _SAMPLE), misfits)
+    return cell
+
+
+def _conversions(cell: str, role: Role, spelling: Spelling) -> dict[str, str]:
+    """From the narrowest type on. Each gives NULL for a value that is not of its type."""
+    number = f"replace({cell}, '\N{MINUS SIGN}', '-')"
+    if spelling.thousands:
+        number = f"replace({number}, {literal(spelling.thousands)}, '')"
+    if spelling.decimal == ",":
+        number = f"translate({number}, ',.', '.,')"
+    # The patterns are there because casts alone take 2.5 for an integer and 1_2 for 12.
+    integer, real = r"[-+]?\d{1,18}", r"[^_]+"
+    if role is Role.LABEL:  # with no zero in front, and no more digits than a float holds
+        integer, real = r"0|-?[1-9]\d{0,17}", r"-?(0|[1-9]\d{0,14})(\.\d+)?"
+    time = _cast(cell, r"\d{4}-\d\d-\d\d.*", "TIMESTAMPTZ")
+    if spelling.date_format:
+        time = f"try_strptime({cell}, {literal(spelling.date_format)})"
+    return {
+        "integer": _cast(number, integer, "BIGINT"),
+        "number": _cast(number, real, "DOUBLE"),
+        "flag": _cast(cell, "(?i)true|false", "BOOLEAN"),
+        "time": f"{time}::TIMESTAMP",
+    }
+
+
+def _cast(cell: str, pattern: str, kind: str) -> str:
+    return f"(CASE WHEN regexp_full_match({cell}, '{pattern}') THEN try_cast({cell} AS {kind}) END)"
+
+
+def _refuse_ambiguous(name: str, sample: list[str], misfits: dict[str, str]) -> None:
+    """Text that is mostly dates or numbers was hardly meant as a factor."""
+    if 2 * sum(bool(_DATE.fullmatch(value)) for value in sample) > len(sample):
+        kind, odd = "dates", misfits["time"]
+        remedy = "Give their form, as in --date-format %d/%m/%Y, %m/%d/%Y or '%d %b %Y'."
+    elif 2 * sum(map(looks_like_number, sample)) > len(sample):
+        kind, odd = "numbers", misfits["number"]
+        remedy = "Say how they are written: --decimal , for decimal commas, and --thousands."
+        if not re.fullmatch(r"[-+]?[\d\s.,']+", odd):
+            remedy = "Write plain numbers, with no units and any minus in front."
+    else:
+        return
+    if odd.startswith("#") or not re.search(r"\d", odd):  # as a spreadsheet's #DIV/0!
+        remedy = f"If that marks a missing value, pass --na {odd!r}."
+    term = name if name.isidentifier() else f"`{name}`"
+    raise ValueError(
+        f"Column {name!r} looks like {kind}, but {odd!r} cannot be read as one. {remedy} If the "
+        f"values are labels, write C({term}) in the formula."
+    )

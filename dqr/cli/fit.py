@@ -1,0 +1,70 @@
+"""`dqr fit`: from files and a formula to a summary and a saved model."""
+
+from argparse import Namespace
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+from dqr.cli.arguments import MODELS, PARAMETER
+from dqr.cli.cluster import running
+from dqr.cli.files import check_output, find_files
+from dqr.cli.inputs import Table, open_table
+from dqr.cli.messages import stage
+from dqr.cli.outputs import print_summary
+from dqr.cli.roles import Role, formula_roles
+from dqr.data.expressions import UnknownColumnError
+from dqr.data.formula import Formula
+from dqr.inference.methods import Bootstrap
+from dqr.storage.transforms import check_formula
+
+
+def run(args: Namespace) -> None:
+    model, files = _estimator(args), find_files(args.data)
+    model._check_all(clustered=args.groups is not None)
+    check_output(args.output, files)
+    with running(args), open_table(files, args) as table:
+        roles = _roles(table, args)
+        if args.output:
+            check_formula(args.formula, table.columns)
+        frame = table.read(roles)
+        with stage("fitting"):
+            model.fit(frame, sample_weight=args.weights, groups=args.groups)
+        try:
+            if args.output:
+                model.save(args.output)
+        finally:  # a disk that has filled up meanwhile need not cost the estimates too
+            print_summary(model.summary(), args.format)
+
+
+def _estimator(args: Namespace) -> Any:
+    options = {
+        name.removeprefix(PARAMETER): value
+        for name, value in vars(args).items()
+        if name.startswith(PARAMETER)
+    }
+    if len(options.get("quantile", ())) == 1:
+        (options["quantile"],) = options["quantile"]
+    names = {"replicates": "n_replicates", "bootstrap": "method"}
+    if bootstrap := {names[flag]: getattr(args, flag) for flag in names if flag in args}:
+        if options.get("inference", "bootstrap") != "bootstrap":
+            raise ValueError("--replicates and --bootstrap apply only to --inference bootstrap.")
+        options["inference"] = Bootstrap(**bootstrap)
+
+    cls = getattr(import_module("dqr"), MODELS[args.model])
+    for name in options:
+        if name not in signature(cls).parameters:
+            raise ValueError(f"--{name.replace('_', '-')} does not apply to --model {args.model}.")
+    return cls(formula=args.formula, **options)
+
+
+def _roles(table: Table, args: Namespace) -> dict[str, Role]:
+    named = {args.weights: Role.VALUE, args.groups: Role.LABEL}
+    named.pop(None, None)
+    features = [name for name in table.columns if name not in named]
+    try:
+        formula = Formula.parse(args.formula, list(features), list(table.columns), intercept=True)
+    except UnknownColumnError as error:
+        raise table.lacks(str(error)) from None
+    roles = named | formula_roles(formula)
+    # In the file's order, which is that of the terms that a dot stands for.
+    return {name: roles[name] for name in table.columns if name in roles} | roles

@@ -1,0 +1,41 @@
+"""What the command says on stderr, one line at a time."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Timer
+
+# The library names its options as Python spells them.
+_KEYWORD = re.compile(r"\b(missing|inference|device|solver|penalty)=(?:['\"](\w+)['\"])?")
+
+
+def say(text: str) -> None:
+    from tqdm import tqdm  # which moves a progress bar out of the way
+
+    tqdm.write(f"dqr: {text}", file=sys.stderr)
+
+
+def describe(problem: Exception | str) -> str:
+    if isinstance(problem, OSError) and problem.filename:
+        return f"{problem.filename}: {problem.strerror}."
+    text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(problem)).split())  # formulaic adds colours
+    text = _KEYWORD.sub(lambda match: f"--{match[1]} {match[2] or ''}".strip(), text)
+    if isinstance(problem, ValueError | OSError | Warning | str):
+        return text
+    return f"{type(problem).__name__}: {text}"
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Name a step if it takes long. Unlike the bars, this also shows in a batch job's log."""
+    from dqr import config
+    from dqr.engine import progress
+
+    timer = Timer(progress.QUIET_SECONDS, say, [f"{name} ..."])
+    if config.show_progress():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

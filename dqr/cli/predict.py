@@ -1,0 +1,63 @@
+"""`dqr predict`: a saved model's predictions, streamed in the order of the rows."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import dask
+import pandas as pd
+from toolz import partition_all
+
+from dqr.cli.cluster import running
+from dqr.cli.csv_types import Spelling
+from dqr.cli.files import check_output, find_files
+from dqr.cli.inputs import open_table
+from dqr.cli.messages import stage
+from dqr.cli.outputs import check_format, write_parts
+from dqr.cli.roles import Role, design_roles
+from dqr.engine.progress import Progress
+from dqr.engine.runners import current_runner
+from dqr.storage import load
+
+
+def run(args: Namespace) -> None:
+    model, files, keep = _estimator(args), find_files(args.data), list(dict.fromkeys(args.keep))
+    if clash := set(keep) & set(model._labels):
+        raise ValueError(f"--keep names {clash.pop()!r}, which is also a column of predictions.")
+    check_format(args.output)
+    check_output(args.output, [args.model, *files])
+    roles = design_roles(model._design, Spelling.of(args).missing_marks)
+    with running(args), open_table(files, args) as table:
+        # A model with no columns still needs one to count the rows by.
+        roles = dict.fromkeys(keep if keep or roles else table.columns[:1], Role.VERBATIM) | roles
+        parts = table.read(roles).to_delayed()
+        predict = dask.delayed(partial(_predictions, model=model, keep=keep))
+        with stage("predicting"):
+            write_parts(_in_order([predict(part) for part in parts]), args.output)
+
+
+def _estimator(args: Namespace) -> Any:
+    model = load(args.model)
+    model = getattr(model, "best_estimator_", model)
+    if model._design.columns is None:
+        raise ValueError(
+            f"{args.model} was fitted to an array, so it has no column names to look for. Fit it "
+            "to a data frame, or predict from Python."
+        )
+    return model.set_params(missing=args.missing) if args.missing else model
+
+
+def _predictions(rows: pd.DataFrame, model: Any, keep: list[str]) -> pd.DataFrame:
+    rows = rows.reset_index(drop=True)
+    return pd.concat([rows[keep], model.predict(rows)], axis=1)
+
+
+def _in_order(parts: list[Any]) -> Iterator[pd.DataFrame]:
+    """A part for each thread at a time, so that memory does not grow with the data."""
+    with closing(Progress()) as progress:
+        progress.start_pass(1, len(parts))
+        for batch in partition_all(current_runner().n_threads, parts):
+            yield from dask.compute(*batch)
+            progress.advance(len(batch))

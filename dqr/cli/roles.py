@@ -1,0 +1,50 @@
+"""What a command needs each column for. CSV has no types, so this decides how it is read."""
+
+import ast
+from collections.abc import Collection
+from enum import Enum, auto
+
+from dqr.data.designs import Design, Factor
+from dqr.data.formula import Built, Formula
+from dqr.data.levels import holds_text
+
+
+class Role(Enum):
+    VALUE = auto()  # numbers, times or text; a mix of them is an error
+    LABEL = auto()  # likewise, but 007 is not 7, and a mix is text
+    TEXT = auto()
+    VERBATIM = auto()  # text in which not even NA is missing
+
+
+def formula_roles(formula: Formula) -> dict[str, Role]:
+    roles = dict.fromkeys(formula.columns, Role.VALUE)
+    for expression in formula.expressions:
+        if expression.is_column:
+            continue
+        tree, aliases = expression.parse()
+        for node in ast.walk(tree):
+            match node:
+                case ast.Attribute(value=ast.Name(id=name), attr="str"):
+                    roles[aliases.get(name, name)] = Role.TEXT
+                case (
+                    ast.Call(func=ast.Name(id="C" | "hashed"), args=[ast.Name(id=name), *_])
+                    | ast.Compare(left=ast.Name(id=name), comparators=[ast.Constant(value=str())])
+                ) if roles[column := aliases.get(name, name)] is Role.VALUE:
+                    roles[column] = Role.TEXT if isinstance(node, ast.Compare) else Role.LABEL
+    return roles
+
+
+def design_roles(design: Design, missing_marks: Collection[str]) -> dict[str, Role]:
+    """What was text at the fit is text again, however it looks in this file."""
+
+    def text(levels: Collection[object]) -> Role:
+        return Role.VERBATIM if any(mark in levels for mark in missing_marks) else Role.TEXT
+
+    roles = dict.fromkeys(map(str, design.columns or ()), Role.VALUE)
+    for term in design.terms:
+        if isinstance(term, Factor) and holds_text(term.levels):
+            roles[str(term.column)] = text(term.levels)
+        elif isinstance(term, Built):
+            levels = {level for levels in term.levels.values() for level in levels}
+            roles |= dict.fromkeys(term.text_columns, text(levels))
+    return roles
