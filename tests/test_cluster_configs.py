@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -20,7 +20,7 @@ import yaml
 from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 
-from dqr import QuantileRegression
+from dqr import QuantileRegression, load
 
 CONFIGS = Path(__file__).parents[1] / "cluster_configs"
 
@@ -30,13 +30,18 @@ def read(name):
 
 
 @contextmanager
-def python(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+def started(*command, **options):
+    options |= {"stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(list(map(str, command)), **options) as process:
         try:
             yield process
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def python(*arguments):
+    return started(sys.executable, *arguments)
 
 
 def listening_hosts(process):
@@ -78,6 +83,32 @@ def test_slurm_scripts(name, expected, tmp_path, monkeypatch):
     assert all(text in script for text in [*expected, "--nthreads 1", " tls://127.0.0.1:"])
     assert all(text in script for text in ["--tls-key", "--dashboard-address 127.0.0.1:0"])
     subprocess.run(["bash", "-n"], input=script.encode(), check=True)
+
+
+def test_the_slurm_batch_script(frame, tmp_path):
+    """With stand-ins that keep the job's one node on loopback."""
+    tools, job = tmp_path / "bin", tmp_path / "job"
+    tools.mkdir(), job.mkdir()
+    for name, body in {
+        "hostname": "echo 127.0.0.1",
+        "srun": 'while [[ $1 == -* ]]; do shift; done; exec "$@"',
+        "dask": f'exec "{sys.executable}" -m dask "$@"',
+        "dqr": f'cat .dqr-*/scheduler.json; exec "{sys.executable}" -m dqr "$@"',
+    }.items():
+        (tools / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tools / name).chmod(0o700)
+    frame.to_csv(job / "rows.csv", index=False)
+    slurm = {"SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "2048"}
+    environment = os.environ | slurm | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+
+    arguments = ["fit", "rows.csv", "y ~ a + city", "-q", 0.3137, "-o", "model.dqr"]
+    with started("bash", CONFIGS / "slurm_job.sh", *arguments, cwd=job, env=environment) as process:
+        printed = process.communicate(timeout=120)[0].decode()
+    assert process.returncode == 0
+    assert '"address": "tls://127.0.0.1:' in printed
+    assert sorted(file.name for file in job.iterdir()) == ["model.dqr", "rows.csv"]
+    local = QuantileRegression(0.3137, formula="y ~ a + city").fit(frame)
+    np.testing.assert_allclose(load(job / "model.dqr").params_, local.params_, rtol=1e-9)
 
 
 def closed(schema):
