@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dqr.estimators.quantile import QuantileRegression
+    from dqr.estimators.robust import RobustRegression
     from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
     from dqr.inference.methods import Bootstrap, Sandwich
     from dqr.storage import load
@@ -15,6 +16,7 @@ __all__ = [
     "InferenceWarning",
     "QuantileRegression",
     "RedundantColumnsWarning",
+    "RobustRegression",
     "Sandwich",
     "load",
 ]
@@ -27,6 +29,7 @@ _HOMES = {
     "QuantileRegression": "dqr.estimators.quantile",
     "RedundantColumnsWarning": "dqr.exceptions",
     "load": "dqr.storage",
+    "RobustRegression": "dqr.estimators.robust",
 }
 
 

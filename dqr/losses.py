@@ -6,7 +6,7 @@ fit. All losses are in the units of y: a function rho of width s is applied as s
 
 from collections.abc import Sequence
 from math import pi, sqrt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -78,6 +78,12 @@ class _Widths(NamedTuple):
 class _TausAndWidths(NamedTuple):
     taus: Floats
     widths: Floats
+
+
+class _Table(NamedTuple):
+    knots: Floats
+    shares: Floats  # a distribution function at the knots, from 0 to 1
+    kink: Floats
 
 
 def select(loss: Any, fits: Sequence[int] | Indices) -> Any:
@@ -160,3 +166,42 @@ class Squared(_Widths, Smooth):
         xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
         slope = residuals / widths
         return Derivatives(0.5 * slope * residuals, slope, xp.ones_like(slope) / widths)
+
+
+class RankScores(_Table, Smooth):
+    """The loss whose slope is Wilcoxon's score 2 F(u) - 1, for a piecewise linear F.
+
+    It is the integral of F^2 up to u plus that of (1 - F)^2 beyond. For residuals that follow G
+    its mean is their dispersion, E|r - r'| / 2, plus the integral of (F - G)^2.
+    """
+
+    @classmethod
+    def of(cls, knots: Floats, weight_up_to: Floats) -> Self:
+        shares = np.append(0.0, weight_up_to[1:] / weight_up_to[-1])
+        return cls(knots[None], shares[None], np.array([np.inf]))
+
+    def derivatives(self, residuals: Array) -> Derivatives:
+        tables = enumerate(zip(self.knots, self.shares, strict=True))
+        by_fit = [_tabulated(residuals[k, :], *table) for k, table in tables]
+        return Derivatives(*map(namespace(residuals).stack, zip(*by_fit, strict=True)))
+
+
+def _tabulated(residuals: Array, knots: Floats, shares: Floats) -> Derivatives:
+    def integral_of_square(first: Array, last: Array, length: Array) -> Array:
+        return length * (first * (first + last) + last * last) / 3
+
+    xp, lengths = namespace(residuals), np.diff(knots)
+    # Summed inwards from the ends, where the squares vanish, far knots cost no digits.
+    left = integral_of_square(shares[:-1], shares[1:], lengths)
+    right = integral_of_square(1 - shares[:-1], 1 - shares[1:], lengths)
+    others = np.append(0.0, np.cumsum(left[:-1])) + np.append(np.cumsum(right[:0:-1])[::-1], 0.0)
+
+    inside = xp.minimum(xp.maximum(residuals, float(knots[0])), float(knots[-1]))
+    cells = xp.searchsorted(beside(knots[1:-1], residuals), inside)
+    by_cell = beside(np.array([knots[:-1], knots[1:], shares[:-1], shares[1:], others]), residuals)
+    start, stop, first, last, value = (xp.take(by_cell[j, :], cells) for j in range(5))
+    density = (last - first) / (stop - start)
+    share = first + density * (inside - start)
+    value += integral_of_square(first, share, inside - start) + xp.abs(residuals - inside)
+    value += integral_of_square(1 - share, 1 - last, stop - inside)
+    return Derivatives(value, 2 * share - 1, 2 * density * as_float(inside == residuals))

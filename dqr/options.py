@@ -32,6 +32,13 @@ def check_quantiles(quantile: Any) -> Floats:
     return taus.astype(float)
 
 
+def check_width(name: str, value: object) -> None:
+    """A size in the units of y, or "auto"."""
+    is_size = isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) <= 1e140
+    if not (is_size or (isinstance(value, str) and value == "auto")):
+        raise ValueError(f"{name} must be 'auto' or a positive number, not {value!r}.")
+
+
 def check_tol(tol: object, default: float) -> float:
     if tol is None:
         return default

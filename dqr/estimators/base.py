@@ -190,12 +190,22 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     def _facts(self) -> dict[str, str]:
         dropped = f" ({self.n_dropped_:,} dropped for missing values)" if self.n_dropped_ else ""
-        status = "certified" if self.converged_ else "NOT converged"
+        smoothness = self._smoothness()
+        # Newton's method estimates its gap, and does not prove it.
+        status = (
+            ("converged" if smoothness else "certified") if self.converged_ else "NOT converged"
+        )
         return {
+            **smoothness,
             "Rows": f"{self.n_samples_:,}{dropped}",
             "Objective": ", ".join(f"{value:.10g}" for value in np.atleast_1d(self.objective_)),
             "Optimum": f"{status}, gap {np.max(self.gap_):.0e}, passes {self.n_passes_}",
         }
+
+    def _smoothness(self) -> dict[str, str]:
+        """The facts of a smooth loss, and none for the check loss."""
+        widths = np.atleast_1d(getattr(self, "smoothing_", []))
+        return {"Smoothing": ", ".join(f"{h:.6g}" for h in widths)} if len(widths) else {}
 
     @abstractmethod
     def _table(self) -> pd.DataFrame:

@@ -1,14 +1,18 @@
 """What solving gives, before an estimator stores it or a search scores it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
+from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
+from dqr.inference.infer import infer
+from dqr.inference.methods import Method
 from dqr.passes.evaluate import Curves, Linear
 from dqr.solvers.batch import Solution
-from dqr.solvers.overview import Overview
+from dqr.solvers.overview import Columns, Overview
 from dqr.typing import Floats, Mask
 
 
@@ -38,7 +42,7 @@ class Outcome(NamedTuple):
             taus=taus,
             curves=Linear(np.array([fit.params for fit in fits])),
             loss=loss,
-            objective=np.array([max(fit.loss, 0.0) / moments.weight for fit in fits]),
+            objective=np.array([_mean_loss(fit, overview) for fit in fits]),
             gap=np.array([_relative_gap(fit, overview) for fit in fits]),
             converged=np.array([fit.converged for fit in fits]),
             n_iter=max(fit.n_iter for fit in fits),
@@ -47,8 +51,36 @@ class Outcome(NamedTuple):
             n_dropped=overview.n_dropped,
         )
 
+    def inferred(
+        self,
+        context: Context,
+        method: Method | None,
+        columns: Columns,
+        infer: Callable[[Context, Method, list[str]], Covariance] = infer,
+    ) -> Self:
+        """With the covariance, if there is a method, and the warnings of an unpenalised fit."""
+        covariance = None if method is None else infer(context, method, list(columns.names))
+        doubts = [InferenceWarning(" ".join(context.doubts))] if context.doubts else []
+        warnings = [*redundancy(context.overview, columns), *doubts]
+        return self._replace(covariance=covariance, warnings=warnings)
+
+
+def redundancy(overview: Overview, columns: Columns) -> list[Warning]:
+    names = ", ".join(columns.names[j] for j in overview.basis.redundant)
+    message = (
+        f"These columns are linear combinations of earlier ones, so their coefficients are set "
+        f"to 0: {names}. Predictions are unaffected."
+    )
+    return [RedundantColumnsWarning(message)] if names else []
+
+
+def _mean_loss(solution: Solution, overview: Overview) -> float:
+    """A smoothed loss can be negative, but no loss should be so by rounding alone."""
+    mean = solution.loss / overview.moments.weight
+    return 0.0 if 0 < -mean <= overview.rounding(solution.params) else mean
+
 
 def _relative_gap(solution: Solution, overview: Overview) -> float:
     """The part of the gap that float64 can resolve, over the loss."""
     gap = solution.gap - overview.moments.weight * overview.rounding(solution.params)
-    return min(gap / solution.loss, 1.0) if gap > 0 and solution.loss > 0 else 0.0
+    return min(gap / abs(solution.loss), 1.0) if gap > 0 and solution.loss else 0.0

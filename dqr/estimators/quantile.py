@@ -6,25 +6,27 @@ from typing import Any
 from dqr import options
 from dqr.engine.dataset import Dataset
 from dqr.estimators.inference import InferenceMixin
+from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
-from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
 from dqr.inference import methods
 from dqr.inference.context import Context
-from dqr.inference.infer import infer
-from dqr.losses import Check
-from dqr.solvers import exact, irls
-from dqr.solvers.overview import Columns, Overview
+from dqr.losses import Check, SmoothCheck
+from dqr.solvers import exact, irls, newton, widths
+from dqr.solvers.overview import Columns
 
 _SOLVERS = {"auto": exact, "irls": irls}
 
 
-class QuantileRegression(InferenceMixin):
+class QuantileRegression(InferenceMixin, IntervalMixin):
     """Linear quantile regression, solved to a certified optimum at any size.
 
     Parameters
     ----------
     quantile : float or list of float
         Strictly between 0 and 1. A list adds a leading axis to the results, in the order given.
+    smoothing : float or "auto", optional
+        A width h in the units of y, which rounds the loss to h log cosh(u / 2h) + (tau - 1/2) u.
+        "auto" follows the residuals and shrinks with the number of rows.
     solver : {"auto", "irls"}
         "auto" ends on an exact vertex in a few passes. "irls" is classical reweighting, which
         takes up to hundreds of passes to come within `tol`.
@@ -40,9 +42,9 @@ class QuantileRegression(InferenceMixin):
         "auto" follows the data, and uses the GPUs of a dask-cuda cluster. "cuda" moves blocks
         to the GPU, and raises if there is none.
     tol : float, optional
-        The relative gap that counts as converged: 1e-10, or 1e-7 for "irls".
+        The relative gap that counts as converged: 1e-10, 1e-9 if smoothed, or 1e-7 for "irls".
     max_iter : int, optional
-        The most passes after the survey: 50, or 2000 for "irls".
+        The most passes after the survey: 50, 200 if smoothed, or 2000 for "irls".
     random_state : int, Generator, RandomState or None
         It seeds bootstraps, and picks among optima that are not unique.
 
@@ -50,8 +52,11 @@ class QuantileRegression(InferenceMixin):
     ----------
     coef_, intercept_ : the slopes, and the intercept (0 if there is none).
     params_, term_names_ : the intercept, if any, followed by the slopes; and their names.
-    objective_ : the weighted mean check loss.
-    gap_ : how far `objective_` can be above the optimum, as a share of it.
+    objective_ : the weighted mean check loss, smoothed if the fit was. `score` never smooths.
+    gap_ : how far `objective_` can be above the optimum, as a share of it. With smoothing it is
+        an estimate: what one more Newton step would gain.
+    smoothing_ : with `smoothing`, the width that was used.
+    calibration_ : after `calibrate`, its level and margin.
     converged_ : whether every quantile's gap is within `tol`.
     n_iter_, n_passes_ : the solver's iterations, and all sweeps over the data.
     n_samples_, n_dropped_ : rows used, and rows left out for a missing value.
@@ -65,6 +70,7 @@ class QuantileRegression(InferenceMixin):
         self,
         quantile: float | Sequence[float] = 0.5,
         *,
+        smoothing: float | str | None = None,
         solver: str = "auto",
         inference: methods.Method | None = None,
         formula: str | None = None,
@@ -76,6 +82,7 @@ class QuantileRegression(InferenceMixin):
         random_state: Any = 0,
     ) -> None:
         self.quantile = quantile
+        self.smoothing = smoothing
         self.solver = solver
         self.inference = inference
         self.formula = formula
@@ -89,28 +96,27 @@ class QuantileRegression(InferenceMixin):
     def _check(self, clustered: bool) -> None:
         options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, _SOLVERS)
-        methods.resolve(self.inference, clustered)
+        methods.resolve(self.inference, clustered, smooth=self.smoothing is not None)
+        if self.smoothing is not None:
+            options.check_width("smoothing", self.smoothing)
+            if self.solver != "auto":
+                raise ValueError("A smoothed loss is fitted by Newton's method: leave solver out.")
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
-        taus, solver = options.check_quantiles(self.quantile), _SOLVERS[self.solver]
+        taus = options.check_quantiles(self.quantile)
+        solver = _SOLVERS[self.solver] if self.smoothing is None else newton
         tol = options.check_tol(self.tol, solver.TOL)
         max_iter = options.check_max_iter(self.max_iter, solver.MAX_ITER)
         method = methods.resolve(self.inference, clustered=False)
         methods.check_size(method, columns.clustered, len(taus) * len(columns.names))
-        overview, sample, fits = solver.solve(data, columns, taus.tolist(), tol, max_iter, seed)
+        if self.smoothing is None:
+            overview, sample, fits = solver.solve(data, columns, taus.tolist(), tol, max_iter, seed)
+            loss, chosen = None, {}
+        else:
+            overview, sample, starts = exact.begin(data, columns, taus.tolist(), exact.TOL, seed)
+            loss = SmoothCheck(taus, widths.for_smoothing(self.smoothing, data, columns, starts))
+            fits = newton.solve(data, sample, starts, loss, tol, max_iter)
+            chosen = {"smoothing_": loss.widths}
         outcome = Outcome.of(taus, Check(taus), overview, fits, max_iter)
-        context = Context(data, overview, sample, taus, outcome.curves.params, seed)
-        covariance = None if method is None else infer(context, method, list(columns.names))
-        doubts = [InferenceWarning(" ".join(context.doubts))] if context.doubts else []
-        return outcome._replace(
-            covariance=covariance, warnings=[*_redundancy(overview, columns), *doubts]
-        )
-
-
-def _redundancy(overview: Overview, columns: Columns) -> list[Warning]:
-    names = ", ".join(columns.names[j] for j in overview.basis.redundant)
-    message = (
-        f"These columns are linear combinations of earlier ones, so their coefficients are set "
-        f"to 0: {names}. Predictions are unaffected."
-    )
-    return [RedundantColumnsWarning(message)] if names else []
+        context = Context(data, overview, sample, taus, outcome.curves.params, seed, loss)
+        return outcome._replace(by_quantile=chosen).inferred(context, method, columns)

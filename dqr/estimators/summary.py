@@ -32,15 +32,18 @@ class Summary:
         return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{self._shown().to_html()}"
 
     def _shown(self) -> pd.DataFrame:
+        numbers, terms = self.table.loc[:, "estimate":], list(self.table["term"])
+        text = numbers.map("{:.6g}".format).rename(columns=_HEADINGS)
+        if "pvalue" in numbers:
+            text["p"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in numbers["pvalue"]]
+        if "quantile" not in self.table:
+            return text.set_axis(terms)
         labels = self.table["quantile"].map(quantile_label)
-        numbers = self.table.drop(columns=["quantile", "term"])
-        text = numbers.map("{:.6g}".format)
-        if "stderr" not in text:  # estimates alone read best with the quantiles side by side
-            grid = text.to_numpy().reshape(labels.nunique(), -1).T
-            return pd.DataFrame(grid, list(self.table["term"][: len(grid)]), labels.unique())
-        text["pvalue"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in numbers["pvalue"]]
-        text.index = pd.MultiIndex.from_arrays([list(labels), list(self.table["term"])])
-        return text.rename(columns=_HEADINGS)
+        if "stderr" in numbers:
+            return text.set_axis(pd.MultiIndex.from_arrays([list(labels), terms]))
+        # Estimates alone read best with the quantiles side by side.
+        grid = text.to_numpy().reshape(labels.nunique(), -1).T
+        return pd.DataFrame(grid, terms[: len(grid)], labels.unique())
 
 
 def quantile_label(tau: float) -> str:

@@ -6,10 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from dqr.engine.dataset import Dataset
+from dqr.losses import Smooth, select
+from dqr.solvers.descent import Gauge
+from dqr.solvers.newton import is_narrow
 from dqr.solvers.overview import Overview
 from dqr.solvers.problem import TIE_MARGIN
 from dqr.solvers.sample import Sample
-from dqr.typing import Floats
+from dqr.typing import Floats, Mask
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Context:
     taus: Floats
     params: Floats  # (quantiles, columns)
     seed: int
+    loss: Smooth | None = None  # None for the check loss
     doubts: list[str] = field(default_factory=list)  # for the user, in one warning
 
     @property
@@ -34,3 +38,18 @@ class Context:
     @cached_property
     def sample_residuals(self) -> Floats:
         return self.sample.y - self.params @ self.sample.X.T
+
+    @cached_property
+    def gauges(self) -> list[Gauge]:
+        """By fit, for a smooth loss."""
+        return [
+            Gauge.of(self.overview, self.sample, select(self.loss, [k]), params, min(tau, 1 - tau))
+            for k, (tau, params) in enumerate(zip(self.taus, self.params, strict=True))
+        ]
+
+    @cached_property
+    def has_corner(self) -> Mask:
+        """By fit, whether its loss is the check loss, or as good as."""
+        if self.loss is None:
+            return np.ones(len(self.taus), dtype=bool)
+        return np.array([is_narrow(gauge, self.overview) for gauge in self.gauges])

@@ -86,7 +86,7 @@ class Covariance(NamedTuple):
             normals = np.random.default_rng(0).standard_normal((len(self.mix), _BAND_DRAWS))
             for j in range(len(tail)):
                 joint = self.mix * (self.factors[:, j] @ self.factors[:, j].T)
-                paths = square_root(_correlation(joint)[0]) @ normals
+                paths = square_root(correlation(joint)[0]) @ normals
                 tail[j] = min(special.ndtr(-np.quantile(np.abs(paths).max(axis=0), level)), tail[j])
         return -special.stdtrit(self.df, tail)
 
@@ -97,10 +97,10 @@ class Covariance(NamedTuple):
             raise ValueError("The test involves a coefficient that has no standard error.")
         loadings = np.einsum("qkp,kpr->kqr", restrictions, self.factors, optimize=True)
         mixed = np.tensordot(self.mix, loadings, axes=1)
-        correlation, scales = _correlation(np.einsum("kqr,ksr->qs", loadings, mixed, optimize=True))
+        joint, scales = correlation(np.einsum("kqr,ksr->qs", loadings, mixed, optimize=True))
         flat = restrictions.reshape(len(misses), -1)
-        rank = int(np.linalg.matrix_rank(_correlation(flat @ flat.T)[0], hermitian=True))
-        values, vectors = np.linalg.eigh(correlation)
+        rank = int(np.linalg.matrix_rank(correlation(flat @ flat.T)[0], hermitian=True))
+        values, vectors = np.linalg.eigh(joint)
         if not 0 < rank < self.n_draws or values[-rank] < 1e-12:
             raise ValueError(
                 f"The covariance is too poor to test {rank} restrictions at once. Test fewer, or "
@@ -120,7 +120,7 @@ def square_root(matrix: Floats) -> Floats:
     return vectors * np.sqrt(np.maximum(values, 0))
 
 
-def _correlation(covariance: Floats) -> tuple[Floats, Floats]:
+def correlation(covariance: Floats) -> tuple[Floats, Floats]:
     scales = np.sqrt(np.diag(covariance))
     scales[scales == 0] = 1.0
     return covariance / np.outer(scales, scales), scales

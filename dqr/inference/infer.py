@@ -4,7 +4,7 @@ import numpy as np
 
 from dqr.blocks.draws import derive_seed
 from dqr.blocks.resampling import Resampler
-from dqr.inference import bootstrap, sandwich
+from dqr.inference import bootstrap, sandwich, smooth_bootstrap
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.levels import SmallLevels, small_levels
@@ -23,6 +23,8 @@ def infer(context: Context, method: Method, names: list[str]) -> Covariance:
         covariance = _bootstrap(context, levels, method)
     elif isinstance(method, Sandwich):
         covariance = sandwich.sandwich(context, levels, method)
+    elif context.loss is not None:
+        covariance = sandwich.smooth_iid(context, context.loss)
     else:
         covariance = sandwich.nid(context, levels) if method == "nid" else sandwich.iid(context)
 
@@ -40,8 +42,9 @@ def infer(context: Context, method: Method, names: list[str]) -> Covariance:
             )
         undefined |= too_small
     tied = np.abs(context.sample_residuals) <= context.noise[:, None]
+    kinks = 0.0 if context.loss is None else context.loss.kink
     many = tied @ context.sample.counts > overview.moments.n_rows ** (2 / 3)
-    if (many & (tied.sum(axis=1) > 2 * overview.basis.rank)).any():
+    if (many & np.isfinite(kinks) & (tied.sum(axis=1) > 2 * overview.basis.rank)).any():
         context.doubts.append(
             "Many rows lie exactly on the fit, so y has no density there and standard errors "
             "mean little."
@@ -73,7 +76,8 @@ def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) 
     elif method.method == "blb":
         replicates = little_bootstraps(context, resampler, n_replicates)
     else:
-        replicates = bootstrap.refit(context, resampler, n_replicates)
+        refit = bootstrap.refit if context.loss is None else smooth_bootstrap.refit
+        replicates = refit(context, resampler, n_replicates)
 
     lost = np.isnan(replicates)
     if lost.any():

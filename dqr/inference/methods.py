@@ -54,7 +54,9 @@ class Bootstrap:
 Method = Sandwich | Bootstrap | str
 
 
-def resolve(inference: object, clustered: bool) -> Method | None:
+def resolve(inference: object, clustered: bool, smooth: bool = False) -> Method | None:
+    if smooth:
+        _check_smooth(inference)
     if inference is None:
         if clustered:
             raise ValueError("groups affects only standard errors, so pass inference= as well.")
@@ -70,6 +72,17 @@ def resolve(inference: object, clustered: bool) -> Method | None:
             "'sandwich' or 'bootstrap'."
         )
     return str(inference)
+
+
+def _check_smooth(inference: object) -> None:
+    if isinstance(inference, Sandwich) and inference.kernel != Sandwich().kernel:
+        raise ValueError("A smooth loss is its own kernel, so leave Sandwich's kernel out.")
+    name = inference.method if isinstance(inference, Bootstrap) else inference
+    if isinstance(name, str) and name in ("nid", "blb"):
+        raise ValueError(
+            f"{name!r} is for the check loss, not for a smooth one. Use 'sandwich', 'iid', or the "
+            "'weighted', 'pairs' or 'score' bootstrap."
+        )
 
 
 def check_size(method: Method | None, clustered: bool, n_params: int) -> None:

@@ -1,10 +1,10 @@
 """Covariances of the form H^-1 J H^-1, and the bootstrap that draws from one.
 
-H is the sum of w f x x', where f is a row's density at the fit. The methods differ in how they
-estimate f, and in J, the variance of the gradient.
+H is the sum of w f x x', where f is a row's density at the fit, or its curvature under a smooth
+loss. The methods differ in how they estimate f, and in J, the variance of the gradient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import ceil
 from typing import Any
@@ -16,11 +16,20 @@ from dqr.blocks.resampling import Resampler
 from dqr.engine.dataset import add
 from dqr.inference import bandwidth, spread
 from dqr.inference.context import Context
-from dqr.inference.covariance import Covariance, square_root
+from dqr.inference.covariance import Covariance, correlation, square_root
 from dqr.inference.levels import SmallLevels
 from dqr.inference.methods import Sandwich
-from dqr.passes.curvature import KERNELS, Density, RareRows, grams, hessians
-from dqr.passes.scores import Slopes, cluster_outer_products, cluster_scores, replicate_sums
+from dqr.losses import Smooth
+from dqr.passes.curvature import KERNELS, ByRow, Density, RareRows, SmoothDensity, grams, hessians
+from dqr.passes.scores import (
+    Slopes,
+    SmoothSlopes,
+    SquaredSlopes,
+    cluster_outer_products,
+    cluster_scores,
+    factor_moments,
+    replicate_sums,
+)
 from dqr.solvers import exact, small
 from dqr.solvers.basis import EPS
 from dqr.typing import Floats
@@ -30,14 +39,14 @@ _SHARD_BYTES = 2**25
 
 
 def sandwich(context: Context, levels: SmallLevels | None, method: Sandwich) -> Covariance:
-    measured = spread.measure(context)
-    density = _kernel_density(context, levels, measured, method)
-    name = (
-        f"sandwich, {KERNELS[method.kernel].name} kernel, "
-        f"{bandwidth.NAMES[method.bandwidth]} bandwidth"
-    )
+    density, name = _density(context, levels, method), "sandwich"
+    if context.loss is None:
+        kernel, rule = KERNELS[method.kernel].name, bandwidth.NAMES[method.bandwidth]
+        name += f", {kernel} kernel, {rule} bandwidth"
     if (clusters := context.overview.clusters) is not None:
         return _by_cluster(context, density, clusters.per_block, name)
+    if context.loss is not None:
+        return _smooth_by_row(context, context.loss, density, name)
     return _by_row(context, density, name)
 
 
@@ -77,21 +86,48 @@ def iid(context: Context) -> Covariance:
     return _assemble(context, densities[:, None, None] * gram, meat, "iid")
 
 
+def smooth_iid(context: Context, loss: Smooth) -> Covariance:
+    """Huber's formula: the mean squared slope over the squared mean curvature, times (X'X)^-1."""
+    slopes, density = SmoothSlopes(context.params, loss), _density(context, None, Sandwich())
+    (gram, meat), (curvatures, products) = context.data.reduce(
+        _together(
+            partial(grams, basis=context.overview.basis.matrix),
+            partial(factor_moments, slopes=slopes, curvature=density),
+        )
+    )
+    weight = context.overview.moments.weight
+    breads = _breads(context, curvatures[:, None, None] / weight * gram)
+    mix = products / weight * _small_sample_factor(context)
+    return Covariance.of("iid", breads @ square_root(meat), mix, context)
+
+
 def score_bootstrap(
     context: Context, levels: SmallLevels | None, resampler: Resampler, n_replicates: int
 ) -> Floats:
     """Each replicate is one Newton step from the fit, under its own weights."""
-    density = _kernel_density(context, levels, spread.measure(context), Sandwich())
+    density = _density(context, levels, Sandwich())
     basis, slopes = context.overview.basis.matrix, _slopes(context)
     sums = partial(
         replicate_sums, slopes=slopes, resampler=resampler, keys=resampler.keys(range(n_replicates))
     )
     H, gradients = context.data.reduce(
-        partial(_both, partial(hessians, density=density, basis=basis), sums)
+        _together(partial(hessians, density=density, basis=basis), sums)
     )
     # The weights have mean 1, so centring leaves the gradient's random part.
     gradients = (gradients - gradients.mean(axis=0)) @ basis
     return context.params + np.einsum("kpr,bkr->bkp", _breads(context, H), gradients)
+
+
+def _density(context: Context, levels: SmallLevels | None, method: Sandwich) -> ByRow:
+    loss = context.loss
+    if loss is not None and np.isinf(loss.kink).all():
+        return SmoothDensity(context.params, loss, np.zeros(len(context.taus)), None)
+    kernel = _kernel_density(context, levels, spread.measure(context), method)
+    if loss is None:
+        return kernel
+    return SmoothDensity(
+        context.params, loss, KERNELS[kernel.kernel].sd * kernel.widths, kernel.rare
+    )
 
 
 def _kernel_density(
@@ -107,6 +143,8 @@ def _kernel_density(
 
 
 def _doubt_rounding(context: Context, widths: Floats) -> None:
+    if context.loss is not None:
+        widths = np.maximum(widths, context.loss.kink)
     if widths.min() < context.sample.y_spacing():
         context.doubts.append(
             "y is rounded more coarsely than the window in which its density is estimated, so "
@@ -114,13 +152,31 @@ def _doubt_rounding(context: Context, widths: Floats) -> None:
         )
 
 
-def _by_row(context: Context, density: Density, name: str) -> Covariance:
+def _by_row(context: Context, density: ByRow, name: str) -> Covariance:
     basis = context.overview.basis.matrix
-    both = partial(
-        _both, partial(hessians, density=density, basis=basis), partial(grams, basis=basis)
-    )
+    both = _together(partial(hessians, density=density, basis=basis), partial(grams, basis=basis))
     H, (_, meat) = context.data.reduce(both)
     return _assemble(context, H, meat, name)
+
+
+def _smooth_by_row(context: Context, loss: Smooth, density: ByRow, name: str) -> Covariance:
+    """Each fit has its own J. Between fits, all columns share the correlation of the slopes."""
+    params, basis = context.params, context.overview.basis.matrix
+    H, J, (_, products) = context.data.reduce(
+        _together(
+            partial(hessians, density=density, basis=basis),
+            partial(hessians, density=SquaredSlopes(params, loss), basis=basis),
+            partial(factor_moments, slopes=SmoothSlopes(params, loss), curvature=density),
+        )
+    )
+    values, vectors = np.linalg.eigh(J)  # symmetric roots line up from one fit to the next
+    roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :] @ vectors.mT
+    mix = correlation(products)[0] * _small_sample_factor(context)
+    return Covariance.of(name, _breads(context, H) @ roots, mix, context)
+
+
+def _small_sample_factor(context: Context) -> float:
+    return context.n_effective / max(context.n_effective - context.overview.basis.rank, 1)
 
 
 def _assemble(context: Context, H: Floats, meat: Floats, name: str) -> Covariance:
@@ -129,7 +185,7 @@ def _assemble(context: Context, H: Floats, meat: Floats, name: str) -> Covarianc
     return Covariance.of(name, _breads(context, H) @ square_root(meat), mix, context)
 
 
-def _by_cluster(context: Context, density: Density, n_block_clusters: int, name: str) -> Covariance:
+def _by_cluster(context: Context, density: ByRow, n_block_clusters: int, name: str) -> Covariance:
     """J is the sum of s s' over the clusters' scores, which are joined shard by shard."""
     data, basis = context.data, context.overview.basis.matrix
     n_bytes = 8 * n_block_clusters * (1 + len(context.taus) * basis.shape[1])
@@ -143,7 +199,7 @@ def _by_cluster(context: Context, density: Density, n_block_clusters: int, name:
     for first in range(n_rounds):
         shards = range(first, n_shards, n_rounds)
         sums = partial(hessians, density=density, basis=basis) if H is None else _nothing
-        both = partial(_both, sums, partial(scores, shards=shards))
+        both = _together(sums, partial(scores, shards=shards))
         found, (outer, count) = data.reduce_by_key(both, len(shards), cluster_outer_products)
         meat, n_clusters, H = meat + outer, n_clusters + count, add(H, found)
 
@@ -162,8 +218,10 @@ def _breads(context: Context, H: Floats) -> Floats:
     return context.overview.basis.matrix @ inverse
 
 
-def _slopes(context: Context) -> Slopes:
-    return Slopes(context.params, context.taus, context.noise)
+def _slopes(context: Context) -> ByRow:
+    if context.loss is None:
+        return Slopes(context.params, context.taus, context.noise)
+    return SmoothSlopes(context.params, context.loss)
 
 
 def _median_slope(values: Floats) -> float:
@@ -175,8 +233,13 @@ def _median_slope(values: Floats) -> float:
     return float(small.minimise(Z, values, 0.5, 0.0).step[1] * 2 / (every * (len(values) - 1)))
 
 
-def _both(first: Callable[[Block], Any], second: Callable[[Block], Any], block: Block) -> Any:
-    return first(block), second(block)
+def _together(*functions: Callable[[Block], Any]) -> Callable[[Block], Any]:
+    """One pass for all of them."""
+    return partial(_each, functions)
+
+
+def _each(functions: Sequence[Callable[[Block], Any]], block: Block) -> tuple[Any, ...]:
+    return tuple(function(block) for function in functions)
 
 
 def _nothing(block: Block) -> None:

@@ -2,13 +2,32 @@
 
 from collections.abc import Callable
 from math import pi, sqrt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace, product, take_rows, to_host, where_true
+from dqr.arrays import (
+    as_float,
+    beside,
+    namespace,
+    product,
+    take_rows,
+    to_host,
+    weighted_gram,
+    where_true,
+)
 from dqr.blocks.block import Block
+from dqr.losses import Smooth
 from dqr.typing import Array, Floats
+
+
+class ByRow(Protocol):
+    """A number for each fit and row, such as a density or the slope of a loss."""
+
+    @property
+    def params(self) -> Floats: ...
+
+    def of(self, tile: Block) -> Array: ...
 
 
 class Kernel(NamedTuple):
@@ -38,6 +57,13 @@ class RareRows(NamedTuple):
     factor: Floats  # the squared norm of factor @ x is one over the size of x's level
     largest: float  # levels of this size and more are ordinary
     widths: Floats  # by fit: the kernel's standard deviation for a level of one row
+
+    def windows(self, tile: Block) -> tuple[Array, Array]:
+        """Which rows are rare, and by fit the kernel's standard deviation for each row."""
+        along = tile.X.predict(beside(self.factor, tile.y))
+        inverse_size = namespace(along).sum(along**2, axis=0)
+        widths = beside(self.widths[:, None], along) * (inverse_size + 1e-300) ** (1 / 3)
+        return inverse_size * self.largest > 1, widths
 
 
 class Density(NamedTuple):
@@ -70,9 +96,8 @@ class Density(NamedTuple):
         if self.rare is None:
             return density
 
-        inverse_size = xp.sum(tile.X.predict(beside(self.rare.factor, tile.y)) ** 2, axis=0)
-        is_rare = inverse_size * self.rare.largest > 1
-        wide = column(self.rare.widths / kernel.sd) * (inverse_size + 1e-300) ** (1 / 3)
+        is_rare, wide = self.rare.windows(tile)
+        wide /= kernel.sd
         if self.spans is None:
             wide = xp.maximum(wide, widths)
         # The fit passes through one row of each level, which would inflate a small level's density.
@@ -80,18 +105,35 @@ class Density(NamedTuple):
         return xp.where(is_rare, share * kernel.of(xp, sizes / wide) / wide, density)
 
 
-def hessians(block: Block, density: Density, basis: Floats) -> Floats:
+class SmoothDensity(NamedTuple):
+    """A smooth loss's curvature, stretched where its kink is too narrow to measure a density."""
+
+    params: Floats
+    loss: Smooth
+    widths: Floats  # the least standard deviation that a kink may have
+    rare: RareRows | None
+
+    def of(self, tile: Block) -> Array:
+        xp, widths = namespace(tile.y), beside(self.widths[:, None], tile.y)
+        if self.rare is not None:
+            is_rare, wide = self.rare.windows(tile)
+            widths = xp.where(is_rare, xp.maximum(wide, widths), widths)
+        stretch = xp.maximum(widths / beside(np.reshape(self.loss.kink, (-1, 1)), tile.y), 1.0)
+        return self.loss.curvature(tile.residuals(beside(self.params, tile.y)) / stretch) / stretch
+
+
+def hessians(block: Block, density: ByRow, basis: Floats) -> Floats:
     """The sum of w f x x' for each fit, in the coordinates of `basis`."""
     xp, matrix = namespace(block.y), beside(basis, block.y)
     n_fits, rank = len(density.params), basis.shape[1]
     total = beside(np.zeros((n_fits, rank, rank)), block.y)
     for _, tile in block.tiles(max(n_fits, rank // 4)):
         weights = tile.weigh(density.of(tile))
-        near = where_true(xp.any(weights > 0, axis=0))
+        near = where_true(xp.any(weights != 0, axis=0))
         Z = product(tile.X.take(near).dense(tile.y), matrix)
         for k in range(n_fits):
-            rows = where_true((chosen := xp.take(weights[k, :], near)) > 0)
-            total[k, ...] += _gram(take_rows(Z, rows), xp.sqrt(xp.take(chosen, rows)))
+            rows = where_true((chosen := xp.take(weights[k, :], near)) != 0)
+            total[k, ...] += weighted_gram(take_rows(Z, rows), xp.take(chosen, rows))
     return to_host(total)[0]
 
 
@@ -104,10 +146,5 @@ def grams(block: Block, basis: Floats) -> Floats:
         if tile.w is None:
             total += product(Z.T, Z)
         else:
-            total += xp.stack([_gram(Z, xp.sqrt(tile.w)), _gram(Z, tile.w)])
+            total += xp.stack([weighted_gram(Z, tile.w), weighted_gram(Z, tile.w**2)])
     return to_host(total)[0]
-
-
-def _gram(Z: Array, roots: Array) -> Array:
-    scaled = Z * roots[:, None]
-    return product(scaled.T, scaled)

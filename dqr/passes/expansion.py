@@ -19,7 +19,7 @@ class Expansion(NamedTuple):
 
     loss: float
     gradient: Floats  # of the loss, in the user's columns; it points uphill
-    hessian: Floats | None  # in the coordinates of the request's basis
+    hessian: Array  # in the coordinates of the request's basis, and None without one
 
 
 class Expand(NamedTuple):

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace
+from dqr.arrays import as_float, namespace
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
 from dqr.blocks.resampling import Resampler
+from dqr.passes.residuals import residuals_of
 from dqr.passes.rows import Held
 from dqr.passes.scores import Slopes, replicate_sums
 from dqr.passes.survey import hold
@@ -34,8 +35,7 @@ def shared_bands(
     xp, units = namespace(block.y), as_float(resampler.units(block))
     bands = []
     for k, width in enumerate(widths):
-        fit = beside(params[k : k + 1], block.y)
-        residuals = xp.concat([tile.residuals(fit)[0, :] for _, tile in block.tiles()])
+        residuals = residuals_of(block, params[k])
         notes = xp.stack([residuals, units], axis=1)
         bands.append(hold(block, xp.abs(residuals) / block.reach, notes, float(width), capacity))
     # With tau = 0 the slope is -1 below a fit, and with no row below it is tau everywhere.

@@ -7,9 +7,15 @@ import numpy as np
 
 from dqr.arrays import as_float, beside, namespace, to_host, where_true
 from dqr.blocks.block import Block
-from dqr.typing import Floats
+from dqr.typing import Array, Floats
 
 _MOST_VALUES = 2**22
+
+
+def residuals_of(block: Block, params: Floats) -> Array:
+    """Of one fit."""
+    fit = beside(params[None, :], block.y)
+    return namespace(fit).concat([tile.residuals(fit)[0, :] for _, tile in block.tiles()])
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, download, namespace, product, take_rows, to_host
+from dqr.arrays import (
+    as_float,
+    beside,
+    download,
+    namespace,
+    product,
+    take_rows,
+    to_host,
+    weighted_gram,
+)
 from dqr.blocks.block import Block
 from dqr.blocks.resampling import Resampler
+from dqr.losses import Smooth
+from dqr.passes.curvature import ByRow
 from dqr.typing import Array, Floats
 
 
@@ -23,6 +34,34 @@ class Slopes(NamedTuple):
         return taus[:, None] - as_float(tile.residuals(params) < -noise[:, None])
 
 
+class SmoothSlopes(NamedTuple):
+    params: Floats
+    loss: Smooth
+
+    def of(self, tile: Block) -> Array:
+        return self.loss.slope(tile.residuals(beside(self.params, tile.y)))
+
+
+class SquaredSlopes(NamedTuple):
+    """The factor that makes the sum of w f x x' the variance of a smooth loss's gradient."""
+
+    params: Floats
+    loss: Smooth
+
+    def of(self, tile: Block) -> Array:
+        return tile.weigh(SmoothSlopes(*self).of(tile) ** 2)
+
+
+def factor_moments(block: Block, slopes: ByRow, curvature: ByRow) -> Sequence[Floats]:
+    """The weighted sums of the curvatures by fit, and of the slopes' products by pair of fits."""
+    n_fits = len(slopes.params)
+    sums, products = (beside(np.zeros(shape), block.y) for shape in (n_fits, (n_fits, n_fits)))
+    for _, tile in block.tiles(n_fits):
+        sums += tile.total(curvature.of(tile))
+        products += weighted_gram(slopes.of(tile).T, tile.weights())
+    return to_host(sums, products)
+
+
 def _scaled_rows(tile: Block, factors: Array, basis: Array = None) -> Array:
     """(rows, factors x columns): each weighted row, once for each of its factors."""
     X = tile.X.dense(tile.y)
@@ -32,12 +71,12 @@ def _scaled_rows(tile: Block, factors: Array, basis: Array = None) -> Array:
     return namespace(scaled).reshape(scaled, (tile.n_rows, -1))
 
 
-def replicate_sums(block: Block, slopes: Slopes, resampler: Resampler, keys: Array) -> Floats:
+def replicate_sums(block: Block, slopes: ByRow, resampler: Resampler, keys: Array) -> Floats:
     """The sum of (bootstrap weight) w slope x, as (replicates, fits, columns).
 
     The weights exist for one tile at a time.
     """
-    shape = (len(keys), len(slopes.taus), block.X.n_columns)
+    shape = (len(keys), len(slopes.params), block.X.n_columns)
     total = beside(np.zeros((shape[0], shape[1] * shape[2])), block.y)
     for _, tile in block.tiles(max(shape[0], shape[1] * shape[2])):
         weights = resampler.weights(resampler.units(tile), keys)
@@ -51,10 +90,10 @@ class ClusterScores(NamedTuple):
 
 
 def cluster_scores(
-    block: Block, slopes: Slopes, basis: Floats, shards: range
+    block: Block, slopes: ByRow, basis: Floats, shards: range
 ) -> Sequence[ClusterScores]:
     """The block's clusters, dealt by id into `shards.stop` shards, of which `shards` are wanted."""
-    xp, n_fits, p = namespace(block.y), len(slopes.taus), block.X.n_columns
+    xp, n_fits, p = namespace(block.y), len(slopes.params), block.X.n_columns
     # Sorted by cluster, a sum is a difference of running totals, which any array library has.
     order = xp.argsort(block.groups, stable=False)
     matrix = beside(basis, block.y)

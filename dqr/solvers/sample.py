@@ -1,9 +1,11 @@
 """The rows that stand in for the data on the client."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from dqr.blocks.block import Block
 from dqr.passes.rows import Rows
 from dqr.typing import Floats
 
@@ -20,6 +22,13 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, limit: float) -> Self:
         return cls(rows.X, rows.y, rows.w, rows.note * limit, rows.key / limit)
+
+    @classmethod
+    def whole(cls, blocks: Sequence[Block]) -> Self:
+        """All rows of some blocks on the host."""
+        columns = [(block.X.dense(block.y), block.y, block.weights()) for block in blocks]
+        X, y, w = map(np.concatenate, zip(*columns, strict=True))
+        return cls(X, y, w, np.full(len(y), np.inf), np.zeros(len(y)))
 
     @property
     def counts(self) -> Floats:

@@ -1,0 +1,95 @@
+"""What several quantiles offer: intervals for new observations, and a check of their order."""
+
+from functools import partial
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from dqr.estimators.base import Estimator
+from dqr.passes.coverage import crossing_sums, misses, prediction_interval_tile
+from dqr.solvers.order import OrderStatistics
+from dqr.typing import Floats
+
+
+class Crossing(NamedTuple):
+    """How well a grid of quantiles keeps its order on some rows."""
+
+    quantiles: Floats
+    share_below: Floats  # by quantile: the weighted share of the rows strictly under its fit
+    n_reversals: int  # steps up the grid at which that share falls
+    n_crossing: int  # rows whose unsorted predictions are out of order
+    n_rows: int
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"quantile": self.quantiles, "share_below": self.share_below})
+
+
+class Calibration(NamedTuple):
+    level: float
+    margin: float  # added to each end; negative if the fitted interval was too wide
+
+
+class IntervalMixin(Estimator):
+    def crossing(self, X: Any, y: Any = None, sample_weight: Any = None) -> Crossing:
+        """The share of rows under each fit, and how many rows' unsorted predictions cross."""
+        with self._held_out_data(X, y, sample_weight) as (data, columns):
+            order, names = np.argsort(self._taus), [*columns.names, columns.response]
+            sums = data.reduce_rows(
+                partial(crossing_sums, curves=self._curves, order=order, names=names)
+            )
+        if sums is None:
+            raise ValueError("There are no rows with a non-zero weight.")
+        shares = sums.below / sums.weight
+        n_reversals = int((np.diff(shares[order]) < -1e-13).sum())
+        return Crossing(self._taus.copy(), shares, n_reversals, sums.n_crossing, sums.n_rows)
+
+    def predict_interval(self, X: Any) -> Any:
+        """Where a new observation will fall: the columns "lower" and "upper", in X's container.
+
+        These are the outer two of the sorted predictions, moved by `calibrate` if it has run.
+        """
+        self._check_two_quantiles()
+        margin = self.calibration_.margin if hasattr(self, "calibration_") else 0.0
+        tile = partial(prediction_interval_tile, curves=self._curves, margin=margin)
+        return self._map_rows(X, tile, ["lower", "upper"])
+
+    def calibrate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, level: float | None = None
+    ) -> Self:
+        """Make `predict_interval` cover `level` of new rows, by rows that the fit has not seen.
+
+        This is conformalised quantile regression (Romano, Patterson and Candes, 2019). By default
+        the level is the distance between the outer quantiles. The result is `calibration_`.
+        """
+        self._check_two_quantiles()
+        level = round(float(np.ptp(self._taus)), 12) if level is None else _checked(level)
+        with self._held_out_data(X, y, sample_weight) as (data, columns):
+            names = [*columns.names, columns.response]
+            ordered = OrderStatistics(data, partial(misses, curves=self._curves, names=names))
+            # The new row counts too, with a typical weight. Rounding must not add a further one.
+            row = ordered.weight_squares / ordered.weight
+            position = level * (ordered.weight + row) * (1 - 1e-13)
+            if position > ordered.weight:
+                fewest = np.ceil(level / (1 - level) - 1e-9)
+                raise ValueError(
+                    f"A level of {level:g} needs at least {fewest:.0f} rows to calibrate on, and "
+                    f"these count as {ordered.weight / row:.0f}."
+                )
+            self.calibration_ = Calibration(level, ordered.at(position))
+        return self
+
+    def _check_two_quantiles(self) -> None:
+        check_is_fitted(self)
+        if len(self._taus) < 2:
+            raise ValueError(
+                "A prediction interval needs two quantiles. Fit with quantile=[0.05, 0.95] for 90%."
+            )
+
+
+def _checked(level: object) -> float:
+    if not (isinstance(level, Real) and 0.5 <= float(level) < 1):
+        raise ValueError(f"level is the coverage, from 0.5 up to 1, not {level!r}.")
+    return float(level)

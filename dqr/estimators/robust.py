@@ -1,0 +1,137 @@
+"""Robust linear regression."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dqr import options
+from dqr.engine.dataset import Dataset
+from dqr.estimators.inference import InferenceMixin
+from dqr.estimators.outcome import Outcome
+from dqr.inference import methods
+from dqr.inference.context import Context
+from dqr.inference.infer import infer
+from dqr.inference.rank import infer_rank
+from dqr.losses import Cauchy, Check, Huber, LogCosh, Smooth, Squared
+from dqr.solvers import exact, newton, rank, widths
+from dqr.solvers.overview import Columns
+from dqr.typing import Floats
+
+_POINTWISE: dict[str, Callable[[Floats], Smooth]] = {
+    "logcosh": LogCosh,
+    "huber": Huber,
+    "cauchy": Cauchy,
+    "squared": Squared,
+}
+
+
+class RobustRegression(InferenceMixin):
+    """Linear regression that outliers in y cannot drag far, at any size.
+
+    Parameters
+    ----------
+    loss : {"logcosh", "huber", "cauchy", "rank", "squared"}
+        Of z = residual / scale: log cosh z; Huber's with its bend at 1.345; log(1 + z^2); and
+        z^2 / 2. "rank" is Jaeckel's dispersion with Wilcoxon scores, which needs no scale.
+    scale : "auto" or float
+        In the units of y. "auto" is the median size of a median regression's residuals, over
+        0.6745.
+    inference : {"sandwich", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
+        How to estimate standard errors. Without it there are none.
+    formula, fit_intercept, missing, device, random_state
+        As in `QuantileRegression`. The formula ``"y ~ 1"`` estimates a location.
+    tol : float, optional
+        The relative gap that counts as converged: 1e-9.
+    max_iter : int, optional
+        The most Newton passes: 200.
+
+    Attributes
+    ----------
+    scale_ : the scale that was used.
+    objective_ : the weighted mean loss of z.
+    gap_ : how much one more Newton step would lower `objective_`, as a share of it.
+
+    The others are those of `QuantileRegression`. `score` is that of its median, whatever the
+    loss, so that a search can compare losses and scales.
+    """
+
+    _title = "Robust regression"
+    scale_: float
+
+    def __init__(
+        self,
+        loss: str = "logcosh",
+        *,
+        scale: float | str = "auto",
+        inference: methods.Method | None = None,
+        formula: str | None = None,
+        fit_intercept: bool = True,
+        missing: str = "raise",
+        device: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.loss = loss
+        self.scale = scale
+        self.inference = inference
+        self.formula = formula
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.device = device
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def _check(self, clustered: bool) -> None:
+        options.check_choice("loss", self.loss, [*_POINTWISE, "rank"])
+        options.check_width("scale", self.scale)
+        methods.resolve(self.inference, clustered, smooth=True)
+        if self.loss == "rank":
+            _check_intercept(self.fit_intercept)
+            if self.scale != "auto":
+                raise ValueError("Ranks do not depend on a scale, so leave scale out.")
+
+    def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
+        tol = options.check_tol(self.tol, newton.TOL)
+        max_iter = options.check_max_iter(self.max_iter, newton.MAX_ITER)
+        method, median = methods.resolve(self.inference, clustered=False), np.array([0.5])
+        methods.check_size(method, columns.clustered, len(columns.names))
+        if self.loss == "rank":
+            _check_intercept(columns.intercept)
+
+        overview, sample, starts = exact.begin(data, columns, [0.5], exact.TOL, seed)
+        scales = widths.for_scale(self.scale, data, columns, starts[0])
+        if self.loss == "rank":
+            fits = [rank.solve(data, sample, starts[0], scales[0], tol, max_iter)]
+            loss, inferrer = None, partial(infer_rank, scale=scales[0])
+        else:
+            loss, inferrer = _POINTWISE[self.loss](scales), partial(infer)
+            fits = newton.solve(data, sample, starts, loss, tol, max_iter)
+
+        outcome = Outcome.of(median, Check(median), overview, fits, max_iter)
+        outcome = outcome._replace(
+            objective=outcome.objective / scales, by_quantile={"scale_": scales}
+        )
+        context = Context(data, overview, sample, median, outcome.curves.params, seed, loss)
+        return outcome.inferred(context, method, columns, inferrer)
+
+    @property
+    def _labels(self) -> list[str]:
+        return ["fitted"]
+
+    def _smoothness(self) -> dict[str, str]:
+        return {"Loss": f"{self.loss}, scale {self.scale_:.6g}"}
+
+    def _table(self) -> pd.DataFrame:
+        return super()._table().drop(columns="quantile")
+
+
+def _check_intercept(intercept: bool) -> None:
+    if not intercept:
+        raise ValueError(
+            "Ranks ignore a shift of all residuals, so loss='rank' needs an intercept to take it."
+        )
