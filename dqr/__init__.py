@@ -28,8 +28,8 @@ _HOMES = {
     "Sandwich": "dqr.inference.methods",
     "QuantileRegression": "dqr.estimators.quantile",
     "RedundantColumnsWarning": "dqr.exceptions",
-    "load": "dqr.storage",
     "RobustRegression": "dqr.estimators.robust",
+    "load": "dqr.storage",
 }
 
 

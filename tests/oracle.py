@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
+from scipy.optimize import linprog, minimize
+from scipy.special import expit
 
 
 def mean_loss(residuals, tau, w=None):
@@ -41,3 +42,30 @@ def regression(n, p, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, p))
     return X, 1 + X.sum(axis=1) + (1 + np.abs(X[:, 0]) / 2) * rng.standard_t(3, n)
+
+
+def smooth_optimum(X, y, loss, start, w=None):
+    """The least mean loss and where it lies, by BFGS. `loss` gives values and slopes."""
+    X, w = np.column_stack([np.ones(len(y)), X]), np.ones(len(y)) if w is None else w
+
+    def objective(params):
+        values, slopes = loss(y - X @ params)
+        return np.average(values, weights=w), -(w * slopes) @ X / w.sum()
+
+    result = minimize(objective, start, jac=True, options={"gtol": 1e-11})
+    return result.fun, result.x
+
+
+def logistic_loss(tau, h):
+    """The check loss convolved with a logistic kernel, less its value at zero."""
+    return lambda u: (tau * u + h * (np.logaddexp(0, -u / h) - np.log(2)), tau - expit(-u / h))
+
+
+def sandwich(X, slopes, curvatures, w, groups=None):
+    """The covariance of an M-estimator, with the usual factors for small samples."""
+    X, n = np.column_stack([np.ones(len(X)), X]), w.sum() ** 2 / (w @ w)
+    bread, scores = np.linalg.inv((X.T * w * curvatures) @ X), X * (w * slopes)[:, None]
+    if groups is None:
+        return bread @ scores.T @ scores @ bread * n / (n - X.shape[1])
+    scores = np.array([scores[groups == group].sum(axis=0) for group in np.unique(groups)])
+    return bread @ scores.T @ scores @ bread * len(scores) / (len(scores) - 1)

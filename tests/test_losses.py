@@ -9,13 +9,23 @@ from dqr import arrays
 from dqr.blocks.block import Block
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
-from dqr.losses import Cauchy, Huber, LogCosh, SmoothCheck, Squared, select, stack
+from dqr.losses import Cauchy, Huber, LogCosh, RankScores, SmoothCheck, Squared, select, stack
 from dqr.passes.expansion import Expand
 from tests.oracle import regression
 
 CARD = xp.Device("device1")
 TAUS, WIDTHS = np.array([0.2, 0.9]), np.array([0.5, 3.0])
 S = WIDTHS[:, None]
+
+KNOTS, SHARES = np.array([-6.0, -1.0, 0.5, 5.0]), np.array([[0, 0.2, 0.7, 1], [0, 0.5, 0.6, 1]])
+
+
+def rank_loss(u, shares):
+    def integrand(t):
+        return (np.interp(t, KNOTS, shares) - (t > u)) ** 2
+
+    return integrate.quad(integrand, -30, 30, points=[*KNOTS, u])[0]
+
 
 # Each loss, and its definition written with no care for overflow.
 LOSSES = {
@@ -27,6 +37,10 @@ LOSSES = {
     "huber": (Huber(WIDTHS), lambda u: S * special.huber(1.345, u / S)),
     "cauchy": (Cauchy(WIDTHS), lambda u: S * np.log(1 + (u / S) ** 2)),
     "squared": (Squared(WIDTHS), lambda u: u**2 / (2 * S)),
+    "rank": (
+        RankScores(np.tile(KNOTS, (2, 1)), SHARES, np.full(2, np.inf)),
+        lambda u: [[rank_loss(each, SHARES[k]) for each in u[k]] for k in range(2)],
+    ),
 }
 RESIDUALS = 4 * np.random.default_rng(0).standard_normal((2, 60))
 

@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from dqr.estimators.base import Estimator
-from dqr.passes.coverage import crossing_sums, misses, prediction_interval_tile
-from dqr.solvers.order import OrderStatistics
+from dqr.inference import conformal
+from dqr.passes.coverage import crossing_sums, prediction_interval_tile
 from dqr.typing import Floats
 
 
@@ -25,11 +25,6 @@ class Crossing(NamedTuple):
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame({"quantile": self.quantiles, "share_below": self.share_below})
-
-
-class Calibration(NamedTuple):
-    level: float
-    margin: float  # added to each end; negative if the fitted interval was too wide
 
 
 class IntervalMixin(Estimator):
@@ -61,24 +56,14 @@ class IntervalMixin(Estimator):
     ) -> Self:
         """Make `predict_interval` cover `level` of new rows, by rows that the fit has not seen.
 
-        This is conformalised quantile regression (Romano, Patterson and Candes, 2019). By default
-        the level is the distance between the outer quantiles. The result is `calibration_`.
+        By default the level is the distance between the outer quantiles. The result is kept in
+        `calibration_`, until the next fit.
         """
         self._check_two_quantiles()
         level = round(float(np.ptp(self._taus)), 12) if level is None else _checked(level)
         with self._held_out_data(X, y, sample_weight) as (data, columns):
             names = [*columns.names, columns.response]
-            ordered = OrderStatistics(data, partial(misses, curves=self._curves, names=names))
-            # The new row counts too, with a typical weight. Rounding must not add a further one.
-            row = ordered.weight_squares / ordered.weight
-            position = level * (ordered.weight + row) * (1 - 1e-13)
-            if position > ordered.weight:
-                fewest = np.ceil(level / (1 - level) - 1e-9)
-                raise ValueError(
-                    f"A level of {level:g} needs at least {fewest:.0f} rows to calibrate on, and "
-                    f"these count as {ordered.weight / row:.0f}."
-                )
-            self.calibration_ = Calibration(level, ordered.at(position))
+            self.calibration_ = conformal.calibrate(data, self._curves, names, level)
         return self
 
     def _check_two_quantiles(self) -> None:

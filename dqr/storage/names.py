@@ -7,6 +7,7 @@ renamed. A new field needs a default, and a renamed one needs a `Codec` that kee
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from dqr.data.designs import Design, Factor, Numbers, WholeArray
+from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
 from dqr.losses import Check
@@ -36,4 +37,5 @@ CODECS: dict[str, Codec] = {
     "linear": record(Linear),
     "check loss": record(Check),
     "covariance": record(Covariance),
+    "calibration": record(Calibration),
 }
