@@ -51,20 +51,24 @@ def pyqreg(X, y, taus, method):
 
 
 def quantreg(X, y, taus, method):
+    result = in_r(R_SCRIPT, np.column_stack([y, with_intercept(X)]), method, *taus)
+    return result[0], result[1:].reshape(len(taus), -1)
+
+
+def in_r(script, table, *arguments):
+    """The numbers with which a script overwrites the table's file."""
     if not shutil.which("Rscript"):
         raise ImportError("Rscript is not on the PATH")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data"
-        np.column_stack([y, with_intercept(X)]).T.tofile(path)
-        arguments = [path, len(y), method, *taus]
+        table.T.tofile(path)
         subprocess.run(
-            ["Rscript", R_SCRIPT, *map(str, arguments)],
+            ["Rscript", script, *map(str, [path, len(table), *arguments])],
             check=True,
             capture_output=True,
             timeout=PATIENCE,
         )
-        result = np.fromfile(path)
-    return result[0], result[1:].reshape(len(taus), -1)
+        return np.fromfile(path)
 
 
 def contenders(n_rows, n_quantiles):

@@ -63,7 +63,7 @@ def test_the_ab_test_example(tmp_path):
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("page", ["fitting.md", "inference.md"])
+@pytest.mark.parametrize("page", ["fitting.md", "inference.md", "robust.md", "intervals.md"])
 def test_the_code_in_the_docs(page):
     scope = {}
     exec(

@@ -57,7 +57,9 @@ def test_table_5(loss, scale, optimum):
 def test_table_5_by_ranks():
     """The dispersion is flat between the slopes 0.145 and 0.146."""
     (slope,) = RobustRegression("rank", formula="calls ~ year").fit(paper.PHONES).coef_
-    ours, optimum = (dispersion(paper.PHONES.calls - b * paper.PHONES.year) for b in (slope, 0.1454))
+    ours, optimum = (
+        dispersion(paper.PHONES.calls - b * paper.PHONES.year) for b in (slope, 0.1454)
+    )
     assert ours == pytest.approx(optimum, rel=1e-12)
     assert 0.145 <= round(slope, 9) <= 0.146
 
