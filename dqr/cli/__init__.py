@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from dqr.cli.arguments import make_parser
@@ -13,24 +14,37 @@ from dqr.cli.messages import describe, say
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
-    # A batch system ends a job with SIGTERM, and temporary files must go then too.
-    on_terminate = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda warning, *_, **__: say(f"warning: {describe(warning)}")
+    with _interruptible() as signals, warnings.catch_warnings():
+        warnings.showwarning = lambda warning, *_, **__: say(f"warning: {describe(warning)}")
+        try:
             import_module(f"dqr.cli.{args.command}").run(args)
             sys.stdout.flush()
-    except KeyboardInterrupt:
-        say("interrupted")
-        return 128 + signal.SIGINT
-    except BrokenPipeError:  # as from `| head`; Python would report it again on exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except Exception as error:
-        if args.traceback:
-            raise
-        say(f"error: {describe(error)}")
-        return 1
-    finally:
-        signal.signal(signal.SIGTERM, on_terminate)
+        except BrokenPipeError:  # as from `| head`; Python would report it again on exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except (Exception, KeyboardInterrupt) as error:
+            if args.traceback:
+                raise
+            say("interrupted" if signals else f"error: {describe(error)}")
+            return 128 + signals[0] if signals else 1
     return 0
+
+
+@contextmanager
+def _interruptible() -> Iterator[list[int]]:
+    """Treat a batch system's SIGTERM like Ctrl-C, so that temporary files go then too.
+
+    The signals are listed as they come, because DuckDB replaces the exception with its own.
+    """
+    signals: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield signals
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

@@ -16,7 +16,7 @@ def say(text: str) -> None:
     tqdm.write(f"dqr: {text}", file=sys.stderr)
 
 
-def describe(problem: Exception | str) -> str:
+def describe(problem: BaseException | str) -> str:
     if isinstance(problem, OSError) and problem.filename:
         return f"{problem.filename}: {problem.strerror}."
     text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(problem)).split())  # formulaic adds colours
