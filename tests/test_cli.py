@@ -5,6 +5,7 @@ import decimal
 import gzip
 import io
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -22,6 +23,7 @@ import pytest
 import dqr
 from dqr import QuantileRegression
 from dqr.cli import csv_types, main, messages
+from dqr.cli.arguments import MODELS
 from dqr.engine import progress
 from tests.reference.make_models import make_rows
 
@@ -115,6 +117,38 @@ def test_fit_then_predict(rows, run):
     pd.testing.assert_frame_equal(read(printed, dtype={"id": str}), wanted)
     run("predict", "m.dqr", "rows.csv", "--keep", "id", "-o", "out.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), wanted)
+
+
+OWN_OPTIONS = {
+    "quantile": {"quantile": 0.7, "smoothing": "auto"},
+    "penalized": {"penalty": "elasticnet", "alpha": 0.01, "l1_ratio": 0.7},
+    "robust": {"loss": "huber", "scale": 0.5, "inference": "sandwich"},
+    "kernel": {"alpha": 0.01, "length_scale": 2.0, "n_landmarks": 20},
+}
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name] in dqr.__all__])
+def test_every_model(name, run, rows):
+    options, formula = OWN_OPTIONS[name], "y ~ a + b"
+    flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
+    printed = run(
+        "fit", "rows.csv", formula, "--model", name, *flags, "-o", "m.dqr", "--format=json"
+    )
+    model = getattr(dqr, MODELS[name])(formula=formula, **options).fit(rows)
+    assert dqr.load("m.dqr").get_params() == model.get_params()
+    assert json.loads(printed)["title"] == model.summary().title
+    predictions = read(run("predict", "m.dqr", "rows.csv")).squeeze()
+    pd.testing.assert_series_equal(predictions, model.predict(rows), atol=1e-6)
+
+
+def test_a_terminated_job_cleans_up(capsys, monkeypatch):
+    def terminate(*_, **__):
+        assert list(Path().glob(".dqr-*/*.parquet"))
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(QuantileRegression, "fit", terminate)
+    assert main(["fit", "rows.csv", FORMULA]) == 128 + signal.SIGTERM
+    assert capsys.readouterr().err == "dqr: interrupted\n"
 
 
 def test_no_port_is_opened(fit, expected, monkeypatch):

@@ -106,6 +106,19 @@ def test_every_estimator(cls, formula, rows, path):
     assert_round_trip(model.fit(X, y), path, X, y)
 
 
+@pytest.mark.parametrize("loss", ["huber", "cauchy", "rank", "squared"])
+def test_robust_losses(loss, rows, path):
+    model = dqr.RobustRegression(loss, formula="y ~ a + city", inference="sandwich")
+    assert_round_trip(model.fit(rows), path, rows)
+
+
+def test_calibrated_intervals(rows, path):
+    model = QuantileRegression([0.1, 0.9], formula="y ~ a", smoothing="auto")
+    model.fit(rows[:120]).calibrate(rows[120:])
+    loaded = assert_round_trip(model, path, rows)
+    assert_same(loaded.predict_interval(rows), model.predict_interval(rows))
+
+
 @pytest.mark.parametrize("inference", [dqr.Sandwich(kernel="gau"), dqr.Bootstrap(20, "pairs")])
 def test_inference(inference, rows, path):
     model = QuantileRegression(np.array([0.7, 0.3]), inference=inference)

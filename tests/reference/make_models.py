@@ -39,6 +39,8 @@ def make_models():
         "bootstrap": dqr.QuantileRegression(
             formula="scale(y) ~ cr(a, df=3) + center(b) - 1", inference=dqr.Bootstrap(20)
         ),
+        "smoothed": dqr.QuantileRegression([0.1, 0.9], formula="y ~ a + b", smoothing="auto"),
+        "robust": dqr.RobustRegression("huber", formula="y ~ a + city", inference="iid"),
         "splines": dqr.QuantileRegression(0.6, formula=f"np.log(y) ~ {splines}"),
     }
 
@@ -48,6 +50,8 @@ def results(model, rows):
     found = {"predictions": model.predict(rows[:10]), "score": model.score(rows)}
     if hasattr(model, "stderr_"):
         found["stderr"] = model.stderr_
+    if hasattr(model, "calibration_"):
+        found["intervals"] = model.predict_interval(rows[:10])
     return {name: np.asarray(values).tolist() for name, values in found.items()}
 
 
@@ -56,6 +60,9 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     rows.to_parquet(folder / "rows.parquet")
     for name, model in make_models().items():
-        model.fit(rows).save(folder / f"{name}.dqr")
+        model.fit(rows)
+        if name == "smoothed":
+            model.calibrate(rows)
+        model.save(folder / f"{name}.dqr")
         expected[name] = results(model, rows)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
