@@ -35,10 +35,9 @@ def infer_rank(context: Context, method: Method, names: list[str], scale: float)
     undefined, replicates = covariance.undefined[:1].copy(), covariance.replicates
     undefined[0, 0] |= covariance.undefined[1, 0]
     if replicates is not None:
-        moves = np.moveaxis(replicates, 0, -1).copy()
-        moves[1] -= np.nan_to_num(np.ma.masked_invalid(moves[1]).mean(axis=1).data)[:, None]
-        moves[0] -= params.T
-        replicates = params + np.moveaxis(joined(moves), -1, 0)
+        moves = np.moveaxis(joined(np.moveaxis(replicates - params, 0, -1)), -1, 0)
+        moves[..., 0] -= moves[..., 0].mean()  # the median's replicates centre on its own fit
+        replicates = params + moves
     return covariance._replace(
         factors=joined(factors.reshape(2, len(mean), -1)),
         mix=np.ones((1, 1)),

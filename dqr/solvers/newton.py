@@ -20,9 +20,11 @@ from dqr.solvers.held import HeldLoss, HeldRule
 from dqr.solvers.overview import Overview
 from dqr.solvers.sample import Sample
 from dqr.solvers.start import Start
+from dqr.typing import Floats
 
 TOL = 1e-9
 MAX_ITER = 200
+_SLOW = 0.04  # of the gap, left after a step
 
 # In rows for each column.
 _FEWEST_ON_KINK = 10  # with fewer, a Hessian is mostly noise
@@ -81,6 +83,14 @@ def _steps(
         X, y, w = (column[sample.chance >= 1] for column in sample[:3])
 
     rule: Rule = HeldRule(loss, X, y, w, basis, gauge) if len(y) else NewtonRule(basis.matrix)
-    rate = hessian_rate(gauge, overview, sample, problem.n_problems)
-    request = partial(Expand, loss=loss, basis=basis.matrix, rate=rate)
+    rate, last_gap = hessian_rate(gauge, overview, sample, problem.n_problems), np.inf
+
+    def request(params: Floats) -> Expand:
+        nonlocal rate, last_gap
+        # Under a broad loss, only too thin a Hessian makes for slow progress.
+        if gauge.n_on_kink == np.inf and _SLOW * last_gap < fit.gap < last_gap:
+            rate *= 8
+        last_gap = fit.gap
+        return Expand(params, loss, basis.matrix, rate)
+
     yield from in_passes(descend(fit, rule, gauge, tol), request)
