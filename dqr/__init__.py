@@ -4,25 +4,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dqr.estimators.penalized import PenalizedQuantileRegression
     from dqr.estimators.quantile import QuantileRegression
     from dqr.estimators.robust import RobustRegression
-    from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
+    from dqr.estimators.search import GridSearchCV
+    from dqr.exceptions import InferenceWarning, RedundantColumnsWarning, SearchWarning
     from dqr.inference.methods import Bootstrap, Sandwich
     from dqr.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
     "Bootstrap",
+    "GridSearchCV",
     "InferenceWarning",
+    "PenalizedQuantileRegression",
     "QuantileRegression",
     "RedundantColumnsWarning",
     "RobustRegression",
     "Sandwich",
+    "SearchWarning",
     "load",
 ]
 
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
 _HOMES = {
+    "GridSearchCV": "dqr.estimators.search",
+    "PenalizedQuantileRegression": "dqr.estimators.penalized",
+    "SearchWarning": "dqr.exceptions",
     "Bootstrap": "dqr.inference.methods",
     "InferenceWarning": "dqr.exceptions",
     "Sandwich": "dqr.inference.methods",

@@ -7,3 +7,7 @@ class RedundantColumnsWarning(UserWarning):
 
 class InferenceWarning(UserWarning):
     """The standard errors are doubtful, or some are NaN. The message says why."""
+
+
+class SearchWarning(UserWarning):
+    """A grid search finished, but its grid or its folds deserve another look."""

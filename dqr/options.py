@@ -39,6 +39,21 @@ def check_width(name: str, value: object) -> None:
         raise ValueError(f"{name} must be 'auto' or a positive number, not {value!r}.")
 
 
+def check_alpha(alpha: Any, n_quantiles: int, positive: bool = False) -> None:
+    if isinstance(alpha, str) and alpha == "auto":
+        return
+    values = np.atleast_1d(alpha)
+    is_numeric = values.dtype.kind in "fiu" and values.ndim == 1 and np.isfinite(values).all()
+    if not (is_numeric and (values > 0 if positive else values >= 0).all()):
+        kind = "positive" if positive else "non-negative"
+        raise ValueError(f"alpha must be 'auto' or a {kind} number, not {alpha!r}.")
+    if np.ndim(alpha) and len(values) != n_quantiles:
+        raise ValueError(
+            f"alpha has {len(values)} values for {n_quantiles} quantiles. To try several, use "
+            "GridSearchCV."
+        )
+
+
 def check_tol(tol: object, default: float) -> float:
     if tol is None:
         return default

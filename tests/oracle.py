@@ -1,5 +1,7 @@
 """Answers that owe nothing to dqr."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize
@@ -69,3 +71,37 @@ def sandwich(X, slopes, curvatures, w, groups=None):
         return bread @ scores.T @ scores @ bread * n / (n - X.shape[1])
     scores = np.array([scores[groups == group].sum(axis=0) for group in np.unique(groups)])
     return bread @ scores.T @ scores @ bread * len(scores) / (len(scores) - 1)
+
+
+def sparse_regression(n, p, seed=0, correlation=0.5, n_signals=5):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p))
+    for j in range(1, p):
+        X[:, j] = correlation * X[:, j - 1] + (1 - correlation**2) ** 0.5 * X[:, j]
+    b = np.zeros(p)
+    b[rng.choice(p, n_signals, replace=False)] = rng.uniform(1, 2, n_signals)
+    return X, 1 + X @ b + (1 + np.abs(X[:, 0]) / 2) * rng.standard_t(3, n), b
+
+
+def penalised_optimum(X, y, tau, l1=0.0, l2=0.0, groups=None, w=None, intercept=True):
+    """The least mean check loss + sum l1 |b| + sum l2 b^2 / 2, from cvxpy.
+
+    With `groups`, each group pays l1 times its norm and the root of its size.
+    """
+    import cvxpy as cp
+
+    w = np.full(len(y), 1 / len(y)) if w is None else w / w.sum()
+    b, offset = cp.Variable(X.shape[1]), cp.Variable() if intercept else 0
+    r = y - X @ b - offset
+    cost = w @ (cp.abs(r) / 2 + (tau - 0.5) * r)
+    if groups is None:
+        cost += cp.sum(cp.multiply(l1, cp.abs(b)))
+    else:
+        members = [np.flatnonzero(groups == g) for g in np.unique(groups)]
+        cost += sum(l1 * np.sqrt(len(each)) * cp.norm(b[each]) for each in members)
+    if np.any(l2):
+        cost += cp.sum(cp.multiply(l2 / 2, cp.square(b)))
+    tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11)
+    with warnings.catch_warnings(action="ignore"):
+        cp.Problem(cp.Minimize(cost)).solve(solver="CLARABEL", **tight)
+    return cost.value

@@ -177,7 +177,9 @@ def test_an_option_of_another_estimator():
 
 
 def test_too_many_columns():
-    with pytest.raises(ValueError, match=r"50001 columns, and the limit is \d+.*penalised"):
+    with pytest.raises(
+        ValueError, match=r"50001 columns, and the limit is \d+.*PenalizedQuantileRegression"
+    ):
         QuantileRegression().fit(*unreadable(50_000))
 
 

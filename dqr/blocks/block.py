@@ -1,13 +1,13 @@
 """The unit of work: some rows of the data, in one array library on one device."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dqr.arrays import namespace, product, row_sums, take_rows
 from dqr.blocks.matrix import Matrix
-from dqr.typing import Array
+from dqr.typing import Array, Indices
 
 
 class Block(NamedTuple):
@@ -48,6 +48,9 @@ class Block(NamedTuple):
         )
         return type(self)(self.X.take(rows), y, w, self.first_row, self.n_dropped, None, groups)
 
+    def select(self, columns: Indices) -> Self:
+        return self._replace(X=self.X.select(columns))
+
     def residuals(self, coefficients: Array) -> Array:
         """y - X b for each row b of `coefficients`."""
         # Negating the small operand lets the large one be updated in place.
@@ -64,3 +67,14 @@ class Block(NamedTuple):
     def total(self, values: Array) -> Array:
         """Weighted sums along the rows."""
         return row_sums(values) if self.w is None else product(values, self.w)
+
+
+def join_blocks(blocks: Sequence[Block]) -> Block:
+    """X, y and w of blocks on the host, as one."""
+    if len(blocks) == 1:
+        return blocks[0]
+    runs: Any = zip(*(block.X.forms for block in blocks), strict=True)
+    y = np.concatenate([block.y for block in blocks])
+    w = None if blocks[0].w is None else np.concatenate([block.weights() for block in blocks])
+    forms = tuple(first.join(others) for first, *others in runs)
+    return Block(Matrix(forms, len(y), blocks[0].X.intercept), y, w)

@@ -1,15 +1,17 @@
 """The forms that a run of design columns can take.
 
 Batches come first in every shape: coefficients are (problems, columns), and values per row
-are (problems, rows).
+are (problems, rows). Only forms on the host are ever joined.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
 from dqr.arrays import as_float, beside, namespace, product, take_rows
-from dqr.typing import Array
+from dqr.typing import Array, Indices
 
 
 class Dense(NamedTuple):
@@ -31,6 +33,12 @@ class Dense(NamedTuple):
 
     def take(self, rows: Array) -> "Dense":
         return Dense(take_rows(self.values, rows))
+
+    def select(self, columns: Indices) -> "Dense":
+        return Dense(take_rows(self.values.T, beside(columns, self.values)).T)
+
+    def join(self, others: Sequence["Dense"]) -> "Dense":
+        return Dense(np.concatenate([self.values, *(form.values for form in others)]))
 
     def dense(self) -> Array:
         return as_float(self.values)
@@ -63,6 +71,12 @@ class Sparse(NamedTuple):
 
     def take(self, rows: Array) -> "Sparse":
         return Sparse(self.values[rows])
+
+    def select(self, columns: Indices) -> "Sparse":
+        return Sparse(self.values[:, beside(columns, self.values.data)])
+
+    def join(self, others: Sequence["Sparse"]) -> "Sparse":
+        return Sparse(scipy.sparse.vstack([self.values, *(f.values for f in others)], format="csr"))
 
     def dense(self) -> Array:
         return self.values.toarray()
@@ -98,6 +112,17 @@ class Codes(NamedTuple):
 
     def take(self, rows: Array) -> Self:
         return self._replace(values=take_rows(self.values, rows))
+
+    def select(self, columns: Indices) -> Self:
+        """All other levels become the baseline."""
+        recoded = np.zeros(self.n_levels, dtype=np.int32)
+        recoded[columns + self.has_baseline] = np.arange(1, len(columns) + 1)
+        xp = namespace(self.values)
+        values = xp.take(beside(recoded, self.values), xp.astype(self.values, xp.int64))
+        return type(self)(values, len(columns) + 1, True)
+
+    def join(self, others: Sequence[Self]) -> Self:
+        return self._replace(values=np.concatenate([self.values, *(f.values for f in others)]))
 
     def dense(self) -> Array:
         levels = beside(np.arange(self.has_baseline, self.n_levels), self.values)

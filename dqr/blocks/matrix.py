@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from operator import iadd
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from dqr.arrays import namespace, row_sums
 from dqr.blocks.forms import Form
-from dqr.typing import Array
+from dqr.typing import Array, Indices
 
 # Entries per tile. On a CPU a tile should stay in cache; on a GPU it should fill the card.
 HOST_TILE = 2**20
@@ -42,6 +44,15 @@ class Matrix(NamedTuple):
 
     def take(self, rows: Array) -> Self:
         return self._with([form.take(rows) for form in self.forms], rows.shape[0])
+
+    def select(self, columns: Indices) -> Self:
+        """The columns at these sorted places."""
+        forms = []
+        for form, run in self.runs():
+            chosen = columns[slice(*np.searchsorted(columns, [run.start, run.stop]))] - run.start
+            if len(chosen):
+                forms.append(form if len(chosen) == form.width else form.select(chosen))
+        return type(self)(tuple(forms), self.n_rows, self.intercept and 0 in columns[:1])
 
     def squared(self) -> Self:
         return self._with([form.squared() for form in self.forms], self.n_rows)

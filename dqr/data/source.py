@@ -210,6 +210,6 @@ def _check_width(n_columns: int, limit: int) -> None:
     if n_columns > limit:
         raise ValueError(
             f"The model has {n_columns} columns, and the limit is {limit}. The limit grows with "
-            "the Dask setting 'dqr.memory.client'. To select among this many columns, use a "
-            "penalised estimator, such as scikit-learn's QuantileRegressor with alpha > 0."
+            "the Dask setting 'dqr.memory.client'. To select among this many columns, use "
+            "dqr.PenalizedQuantileRegression with a penalty such as 'l1' and solver='auto'."
         )

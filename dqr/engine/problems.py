@@ -6,21 +6,30 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from dqr import config
 from dqr.engine.runners import current_client
 from dqr.engine.threads import is_serial, serial, single_threaded_blas, thread_map
 
 R = TypeVar("R")
 
-_CHUNKS_PER_THREAD = 4
+_CHUNKS_PER_THREAD = 8
+
+
+def n_solvers() -> int:
+    """How many problems are solved at once."""
+    if is_serial():
+        return 1
+    client = current_client()
+    return config.n_threads() if client is None else max(sum(client.nthreads().values()), 1)
 
 
 def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[Any]) -> list[R]:
     """`function(shared, job)` for each job, in order. Each worker is sent `shared` once."""
     client = None if is_serial() else current_client()
-    n_chunks = min(_CHUNKS_PER_THREAD * sum(client.nthreads().values()), len(jobs)) if client else 0
-    if client is None or not n_chunks:
+    if client is None or not jobs:
         return list(thread_map(partial(function, shared), jobs))
 
+    n_chunks = min(_CHUNKS_PER_THREAD * n_solvers(), len(jobs))
     chunks = [
         jobs[len(jobs) * i // n_chunks : len(jobs) * (i + 1) // n_chunks] for i in range(n_chunks)
     ]

@@ -39,9 +39,11 @@ def pilot_rows(n_rows: int, size: int, seed: int) -> Indices:
     return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
 
 
-def collect(data: Dataset, rows: Indices | None = None) -> list[Block]:
-    """Bring all rows to the client, or those with these sorted numbers, in their stored forms."""
-    return data.peek(partial(_chosen, rows=rows))
+def collect(
+    data: Dataset, rows: Indices | None = None, columns: Indices | None = None
+) -> list[Block]:
+    """Bring blocks to the client, in their stored forms: all, or these sorted rows and columns."""
+    return data.peek(partial(_chosen, rows=rows, columns=columns))
 
 
 def take_numbered(block: Block, rows: Indices) -> Block:
@@ -59,6 +61,7 @@ def _renumbered(block: Block, old: Indices, new: Indices) -> Block:
     return block._replace(first_row=int(new[np.searchsorted(old, block.first_row)]))
 
 
-def _chosen(block: Block, rows: Indices | None) -> list[Block]:
+def _chosen(block: Block, rows: Indices | None, columns: Indices | None) -> list[Block]:
+    block = block if columns is None else block.select(columns)
     block = block._replace(reach=None) if rows is None else take_numbered(block, rows)
     return [CPU.move(block)] if block.n_rows else []

@@ -1,6 +1,7 @@
 """Figures. matplotlib is an extra, so this module is imported only when one is drawn."""
 
 from math import ceil
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,16 @@ except ImportError as error:
     raise ImportError("Plots need matplotlib: install dqr with its 'plot' extra.") from error
 
 
+_NAMED_PATHS = 10
+
+
 def coefficient_plot(
     taus: Floats, params: Floats, columns: dict[str, int], bands: dict[str, Floats]
 ) -> Any:
-    across = min(len(columns), 3)
-    down = ceil(len(columns) / across)
-    figure = pyplot.figure(figsize=(1 + 3.3 * across, 0.5 + 2.8 * down), layout="constrained")
+    figure = _figure(len(columns))
     order = np.argsort(taus)
     x = taus[order]
-    for place, (name, j) in enumerate(columns.items(), start=1):
-        axes = figure.add_subplot(down, across, place)
+    for axes, (name, j) in zip(figure.axes, columns.items(), strict=True):
         for label, band in bands.items():
             draw = axes.fill_between if len(x) > 1 else axes.vlines
             alpha = 0.15 if "uniform" in label else 0.35
@@ -33,8 +34,48 @@ def coefficient_plot(
             axes.axhline(0, color="0.4", linewidth=0.8)
         axes.set_title(name, parse_math=False)
         axes.set_xlabel("Quantile")
-        axes.spines[["top", "right"]].set_visible(False)
     if bands:
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def path_plot(alphas: Floats, taus: Floats, coefs: Floats, names: list[str]) -> Any:
+    figure, order = _figure(len(taus)), np.argsort(-alphas)
+    for axes, tau, paths in zip(figure.axes, taus, coefs[order].swapaxes(0, 1), strict=True):
+        used = np.flatnonzero(paths.any(axis=0))
+        by_entry = used[np.argsort((paths[:, used] != 0).argmax(axis=0), kind="stable")]
+        if len(others := by_entry[_NAMED_PATHS:]):
+            axes.plot(alphas[order], paths[:, others], color="0.75", linewidth=0.6)
+        lines = [axes.plot(alphas[order], paths[:, j])[0] for j in by_entry[:_NAMED_PATHS]]
+        if lines:
+            legend = axes.legend(
+                lines, [names[j] for j in by_entry[: len(lines)]], frameon=False, fontsize="small"
+            )
+            for text in legend.get_texts():
+                text.set_parse_math(False)
+        axes.set(xscale="log", xlabel="alpha", ylabel="Coefficient", title=f"Quantile {tau:g}")
+    return figure
+
+
+def validation_plot(
+    name: str, values: list[Any], measure: str, labels: list[str], means: Floats, errors: Floats
+) -> Any:
+    figure, is_numeric = _figure(len(labels)), all(isinstance(v, Real) for v in values)
+    order = np.argsort(values) if is_numeric else np.arange(len(values))
+    x = [values[i] if is_numeric else str(values[i]) for i in order]
+    for axes, label, mean, error in zip(figure.axes, labels, means, errors, strict=True):
+        axes.errorbar(x, mean[order], error[order], fmt="o-" if is_numeric else "o", ms=3, lw=1)
+        axes.axvline(x[int(mean[order].argmin())], color="C1", linewidth=1)
+        is_wide = is_numeric and 0 < 10 * min(values) < max(values)
+        axes.set(xlabel=name, ylabel=measure, title=label, **{"xscale": "log"} if is_wide else {})
+    return figure
+
+
+def _figure(n_panels: int) -> Any:
+    across = min(n_panels, 3)
+    down = ceil(n_panels / across)
+    figure = pyplot.figure(figsize=(1.5 + 3.3 * across, 0.5 + 2.8 * down), layout="constrained")
+    for place in range(1, n_panels + 1):
+        figure.add_subplot(down, across, place).spines[["top", "right"]].set_visible(False)
     return figure

@@ -8,27 +8,29 @@ import numpy as np
 from dqr.arrays import beside, namespace, product, to_host
 from dqr.blocks.block import Block
 from dqr.losses import check_loss
-from dqr.typing import Floats
+from dqr.typing import Array, Floats, Indices
 
 
 class NormalEquations(NamedTuple):
-    """In the coordinates of the request's basis, for the step from its centre."""
+    """For the step from the request's centre."""
 
-    gram: Floats
-    moment: Floats
+    gradient: Floats  # descending, for all columns
     loss: float
+    gram: Floats | None  # in the coordinates of the request's basis
 
 
 class Reweight(NamedTuple):
     """Bound the check loss by r^2 / (4 |r0|) + (tau - 1/2) r + constant, touching it at r0.
 
-    That is Hunter and Lange's (2000) majoriser. `floor` keeps |r0| away from zero.
+    That is Hunter and Lange's (2000) majoriser. `floor` keeps |r0| away from zero, which makes
+    the gradient that of a loss whose kink is rounded off within the floor.
     """
 
     centre: Floats
     tau: float
     floor: float
-    basis: Floats
+    basis: Floats | None = None  # None for the gradient alone
+    columns: Indices | None = None  # those that the basis spans, if not all
 
     @staticmethod
     def answer(block: Block, requests: Sequence["Reweight"]) -> tuple[NormalEquations, ...]:
@@ -36,18 +38,22 @@ class Reweight(NamedTuple):
         centres = beside(np.array([request.centre for request in requests]), like)
         taus = beside([[request.tau] for request in requests], like)
         floors = beside([[request.floor] for request in requests], like)
-        basis = beside(requests[0].basis, like)
-        rank = basis.shape[1]
-        grams = beside(np.zeros((len(requests), rank, rank)), like)
-        moments, losses = xp.zeros_like(grams[:, 0, :]), xp.zeros_like(taus[:, 0])
-        for _, tile in block.tiles(max(len(requests), rank)):
+        bases = {k: beside(r.basis, like) for k, r in enumerate(requests) if r.basis is not None}
+        grams = {k: beside(np.zeros((b.shape[1],) * 2), like) for k, b in bases.items()}
+        gradients, losses = xp.zeros_like(centres), xp.zeros_like(taus[:, 0])
+        for _, tile in block.tiles(max([len(requests), *(b.shape[0] for b in bases.values())])):
             residuals = tile.residuals(centres)
             curvature = 0.5 / xp.maximum(xp.abs(residuals), floors)
-            Z = product(tile.X.dense(like), basis)
-            moments += product(tile.weigh(curvature * residuals + taus - 0.5), Z)
+            gradients += tile.X.project(tile.weigh(curvature * residuals + taus - 0.5))
             losses += tile.total(check_loss(residuals, taus))
-            roots = xp.sqrt(tile.weigh(curvature))
-            for k in range(len(requests)):
-                scaled = Z * roots[k, :][:, None]
-                grams[k, ...] += product(scaled.T, scaled)
-        return tuple(map(NormalEquations, *to_host(grams, moments, losses)))
+            for k, basis in bases.items():
+                grams[k] += _gram(tile, requests[k].columns, basis, curvature[k, :])
+        gradients, losses, *fetched = to_host(gradients, losses, *grams.values())
+        grams = dict(zip(grams, fetched, strict=True))
+        return tuple(map(NormalEquations, gradients, losses, map(grams.get, range(len(requests)))))
+
+
+def _gram(tile: Block, columns: Indices | None, basis: Array, curvature: Array) -> Array:
+    X = tile.X if columns is None else tile.X.select(columns)
+    Z = product(X.dense(tile.y), basis) * namespace(basis).sqrt(tile.weigh(curvature))[:, None]
+    return product(Z.T, Z)

@@ -30,7 +30,7 @@ class Survey(NamedTuple):
 
 
 class Surveyor(NamedTuple):
-    """Three ways to survey a block, which differ in where the sample's leverage comes from."""
+    """Ways to survey a block, which differ in where the sample's leverage comes from."""
 
     names: Sequence[str]  # of the columns, then of the response
     capacity: int
@@ -58,6 +58,13 @@ class Surveyor(NamedTuple):
         if (size := share(block)) < block.n_rows:
             block, rate = Reach.of(moments, block.X.intercept).attach(block), size / moments.weight
         return Survey.of(block, moments, draw(block, rate, self.capacity, self.seed))
+
+    def without_sample(self, block: Block) -> tuple[Survey, int, Floats]:
+        """With the block's bytes, and the sum and count of the logarithms of some sizes of y."""
+        survey = Survey.of(block, self._checked(block, column_moments(block)), None)
+        sizes = np.abs(to_host(block.y[:: 1 + block.n_rows // 500])[0])
+        logs = np.log(sizes[sizes > 0])
+        return survey, block.n_bytes, np.array([logs.sum(), len(logs)])
 
     def _checked(self, block: Block, moments: Moments) -> Moments:
         if not np.isfinite(moments.squares.sum() + moments.y_magnitude):

@@ -9,6 +9,7 @@ from dqr.passes.scan import Band, BandRows, Curvature, Newton
 from dqr.solvers import plan
 from dqr.solvers.batch import Request, Solution
 from dqr.solvers.problem import Problem, Reduced, ReducedSolver
+from dqr.solvers.proximal import newton_step
 from dqr.solvers.sample import Sample
 from dqr.solvers.start import Guess
 from dqr.typing import Floats
@@ -36,7 +37,7 @@ def newton_passes(
         width = float(n_near / density)
         widest = float(max(3 * width, scale / 4))
         near: Curvature = yield Newton(params, width, widest, basis.matrix)
-        if not solution.offer(params, near.sides.loss(problem.tau)):
+        if not solution.offer(params, problem.loss(params, near.sides)):
             if setback:
                 return Guess(solution.params, drift, density, scale, n_tied)
             n_tied = n_alike
@@ -49,8 +50,8 @@ def newton_passes(
         # A little of the average curvature tames directions that few near rows see.
         damping = np.median(np.diag(near.hessian)) * p / near.n_near
         gradient = problem.gradient(near.sides) @ basis.matrix
-        step = np.linalg.solve(near.hessian + damping * np.eye(p), gradient)
-        params = params + basis.matrix @ step
+        hessian = near.hessian + damping * np.eye(p)
+        params, step = newton_step(hessian, gradient, basis.matrix, params, problem.penalty)
         crossed = density * float(np.linalg.norm(step)) / 2
         before, drift = drift, plan.drift_after_newton(crossed, near.n_near, p, design_effect)
         if 0.8 * before < drift < 1.25 * before:
@@ -74,7 +75,7 @@ def band_passes(
         size = max(_band_size(problem, drift), tied_band)
         capacity = int(min(4 * size, problem.capacity))
         band: BandRows = yield Band(params, float(size / density), capacity)
-        loss = band.sides.loss(problem.tau)
+        loss = problem.loss(params, band.sides)
         if not solution.offer(params, loss) and vertex_gap is not None:  # the last band misled
             params, drift, vertex_gap = solution.params, 4 * drift, None
             continue
@@ -90,8 +91,9 @@ def band_passes(
         step, gap = (None, np.inf) if n_tied else solve(problem, reduced, params)
         if step is None or _overshoot(problem, rows.X, step, width) > 0.5:
             step, gap = _solve_with_sample(problem, reduced, sample, params, width, solve)
-        gain = reduced.gain(step, problem.gradient(band.sides))
-        solution.gap = min(solution.gap, max(gain - (loss - solution.loss), 0.0) + gap)
+        gain = problem.gain(reduced, band.sides, params, step)
+        new_gap = max(gain - (loss - solution.loss), 0.0) + gap
+        solution.gap = min(problem.carried(solution.gap), new_gap)
 
         largest_move = overview.reach.largest_move(step[None, :])[0]
         if gap <= allowance and largest_move < width:  # so no summed row changed sides

@@ -53,6 +53,22 @@ def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
     return Basis(matrix, np.flatnonzero(~matrix.any(axis=1)), null_space)
 
 
+def complete_basis(X: Floats, w: Floats, mean: Floats, sd: Floats) -> Basis:
+    """One that keeps every column, since under a penalty none is redundant.
+
+    It is triangular, and only its first coordinate moves the fit at the `mean`.
+    """
+    Z = (X - mean) * np.sqrt(w / w.sum())[:, None] / sd
+    gram = np.dot(Z.T, Z)
+    if mean.any():
+        gram[0, 1:] = gram[1:, 0] = 0.0
+    # A column that the sample has too little of keeps the spread that it has in all the data.
+    np.fill_diagonal(gram, np.maximum(np.diag(gram), 0.1) + 1e-9)
+    matrix = lapack.dtrtri(lapack.dpotrf(gram)[0])[0] / sd[:, None]
+    matrix[0] -= mean @ matrix
+    return Basis(matrix, np.empty(0, np.intp), np.empty((0, len(sd))))
+
+
 def _eliminate(columns: Floats, size: Floats) -> tuple[Floats, Indices, Floats]:
     """Gram-Schmidt in the given order, passing over columns that add only rounding.
 

@@ -100,7 +100,7 @@ def solve_reduced(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[F
     data = MemoryDataset(list(thread_map(held_block, split_rows(len(reduced.w), p))))
     identity = Basis(np.eye(p), np.empty(0, np.intp), np.empty((0, p)))
     columns = Columns([""] * p, "", intercept=False)
-    overview, sample = survey(data, columns, tail, problem.seed + 1, identity)
+    overview, sample = survey(data, columns, tail, problem.seed + 1, lambda _: identity)
     overview = overview._replace(start=np.zeros(p), y_rounding=outer.rounding(centre))
     if len(reduced.far_X):  # joining after the survey, pseudo-rows do not swamp its moments
         far = block(reduced.far_X, reduced.far_residuals, np.ones(2), len(reduced.w))

@@ -1,6 +1,6 @@
 """The survey: what every solver learns about the data before it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -54,23 +54,37 @@ class Overview(NamedTuple):
 
     def rounding(self, params: Floats) -> float:
         """The error that float64 leaves in a residual near the fit."""
-        sizes = np.sqrt(self.moments.squares / self.moments.weight)
-        return self.y_rounding + 4 * EPS * float(sizes @ np.abs(params))
+        return self.y_rounding + residual_rounding(self.moments, params)
+
+
+def residual_rounding(moments: Moments, params: Floats) -> float:
+    return 4 * EPS * float(np.sqrt(moments.squares / moments.weight) @ np.abs(params))
+
+
+def no_rows_error(n_dropped: int) -> ValueError:
+    dropped = f" ({n_dropped} had missing values)" if n_dropped else ""
+    return ValueError(
+        f"There are no rows to fit{dropped}: at least 1 sample must have a non-zero weight."
+    )
 
 
 def survey(
-    data: Dataset, columns: Columns, tail: float, seed: int, basis: Basis | None = None
+    data: Dataset,
+    columns: Columns,
+    tail: float,
+    seed: int,
+    find: Callable[[Sample], Basis] | None = None,
 ) -> tuple[Overview, Sample]:
-    """Check the data, draw a sample, and leave the rows numbered and with their reach."""
+    """Check the data, draw a sample, and leave the rows numbered and with their reach.
+
+    By default the basis leaves out redundant columns. `find` can make another.
+    """
     p = len(columns.names)
     surveyor = Surveyor([*columns.names, columns.response], plan.capacity(p), derive_seed(seed))
     first, attached = _first_pass(data, surveyor, columns.intercept, tail)
     moments, n_dropped, block_rows, clusters, held = first
     if held is None or not moments.n_rows:
-        dropped = f" ({n_dropped} had missing values)" if n_dropped else ""
-        raise ValueError(
-            f"There are no rows to fit{dropped}: at least 1 sample must have a non-zero weight."
-        )
+        raise no_rows_error(n_dropped)
 
     number_rows(data, block_rows)
     reach = Reach.of(moments, columns.intercept)
@@ -88,7 +102,9 @@ def survey(
     sample = Sample.of(held.drain(), held.limit)
 
     part = sample if complete else sample.thin(30_000 + 20 * p)
-    if basis is None:
+    if find is not None:
+        basis = find(part)
+    else:
         basis, witnesses = _full_rank_basis(data, part, moments, columns.intercept)
         for rows in witnesses:
             sample, part = sample.joined(*rows[:3]), part.joined(*rows[:3])

@@ -23,6 +23,30 @@ def max_columns() -> int:
     return max(isqrt(config.client_memory() // (8 * _COPIES * _FEWEST_ROWS_PER_COLUMN)) - 5, 0)
 
 
+def max_working_set_columns() -> int:
+    """With a working set, the client holds some dozens of vectors over all columns."""
+    return config.client_memory() // 512
+
+
+def dense_rows(p: int) -> int:
+    """Rows that a penalised solve may write out in full. It can take all of the client's room."""
+    return max(capacity(p), _FEWEST_ROWS_PER_COLUMN * min(p, max_columns()))
+
+
+def is_tall(n: int, p: int) -> bool:
+    """Whether a penalised fit should hold some rows of all columns, and not the reverse."""
+    if p > max_columns() or n < _FEWEST_ROWS_PER_COLUMN * p:
+        return False
+    return n > min(30_000 + 100 * p, capacity(p))
+
+
+def too_large(need: str) -> ValueError:
+    return ValueError(
+        f"This fit needs {need} on the client, which is more than the Dask setting "
+        "'dqr.memory.client' allows. Raise that, or raise alpha so that fewer columns are used."
+    )
+
+
 def direct_rows(p: int, tail: float) -> float:
     """Up to this many rows, passes cost more than they save the small solver."""
     return max(2.5e6 / _solve_cost(p), 3 * _quick_sample(0, p, tail))

@@ -53,7 +53,7 @@ def priority_rounds(
     model = _Model(solution.params, sample.X, sample.y, sample.w, sample.counts, residuals)
     candidates = [solution.params]
     if solution.loss == np.inf:  # otherwise passes have already done better than the sample can
-        model, vertex = _recentre(problem, model, None, scales)
+        model, vertex = _recentre(problem, model, None, scales, solve)
         candidates.append(vertex)
     while True:
         centre, steps = model.centre, _likely_steps(problem, model, rng)
@@ -75,10 +75,11 @@ def priority_rounds(
         gradient = problem.gradient(sides)
 
         values = answer.excess - (np.array(candidates) - centre) @ gradient
+        values += [problem.cost(candidate) for candidate in candidates]
         best = int(np.nanargmin(values))
         gap_before = solution.gap
         solution.params, solution.loss = candidates[best], sides.loss(problem.tau) + values[best]
-        solution.gap = min(solution.gap - (values[0] - values[best]), solution.loss)
+        solution.gap = min(problem.carried(gap_before) - (values[0] - values[best]), solution.loss)
         allowance = problem.allowance(solution.params, solution.loss, scale)
         step, gain = solution.params - centre, 0.0
         if solution.gap > allowance / 1000:
@@ -86,8 +87,8 @@ def priority_rounds(
             # About the candidate, tied residuals are zeros and not of the jitter's size.
             reduced = reduced.moved(step)
             further, gap = solve(problem, reduced.merged(), solution.params)
-            gain = reduced.gain(further, gradient)
-            bound = reduced.excess() - gradient @ step - gain - gap
+            gain = problem.gain(reduced, sides, solution.params, further)
+            bound = reduced.excess() - gradient @ step + problem.cost(solution.params) - gain - gap
             solution.gap = min(solution.gap, values[best] - bound)
             step += further
             del reduced
@@ -102,32 +103,43 @@ def priority_rounds(
             size = min(2 * size, plan.most_priority_rows(p, problem.capacity))
         counts = 1 / np.minimum(chance * answer.held.limit, 1.0)
         model = _Model(centre, rows.X, rows.y, rows.w, counts, jittered)
-        model, vertex = _recentre(problem, model, gradient, scales)
+        model, vertex = _recentre(problem, model, gradient, scales, solve)
         candidates = [solution.params, centre + step, vertex]
         del rows
 
 
 def _recentre(
-    problem: Problem, model: _Model, gradient: Floats | None, scales: tuple[float, float]
+    problem: Problem,
+    model: _Model,
+    gradient: Floats | None,
+    scales: tuple[float, float],
+    solve: ReducedSolver,
 ) -> tuple[_Model, Floats]:
     """The model at its own optimum, and the same vertex for the true y."""
     basis, tau, weights = problem.overview.basis, problem.tau, model.w * model.counts
-    Z, residuals = basis.rows(model.X, weights), weights * model.residuals
+    below, tilts, distances = model.residuals < 0, model.X[:0], np.empty(0)
     if gradient is not None:
         # One far row, on the steeper side of the loss, makes up the sample's error in gradient.
         slope = tau if tau > 0.5 else tau - 1
-        tilt = (gradient @ basis.matrix - Z @ (tau - (residuals < 0))) / slope
-        distance = np.sign(slope) * 10 * scales[0] * np.linalg.norm(tilt)
-        Z, residuals = np.column_stack([Z, tilt]), np.append(residuals, distance)
-    coarse, fine = scales[0] * float(np.median(weights)), scales[1] * float(np.median(model.w))
-    step, _, fitted = small.minimise(Z, residuals, tau, 0.0, (coarse, fine))
-    step = basis.matrix @ step
+        tilts = (gradient - np.dot(weights * (tau - below), model.X))[None] / slope
+        distances = np.sign(slope) * 10 * scales[0] * np.linalg.norm(tilts @ basis.matrix, axis=1)
+    reduced = Reduced(model.X, model.residuals, weights, below, tilts, distances)
+    if problem.penalty is None:
+        coarse, fine = scales[0] * float(np.median(weights)), scales[1] * float(np.median(model.w))
+        step, _, fitted = small.minimise(*reduced.stacked(basis), tau, 0.0, (coarse, fine))
+        step, fitted, free = basis.matrix @ step, fitted[fitted < len(model.y)], basis.matrix
+    else:
+        step, _ = solve(problem._replace(tol=problem.tol * 1e-4), reduced, model.centre)
+        fitted = np.flatnonzero(np.abs(model.residuals - model.X @ step) < scales[1])
+        sizes = np.sqrt(problem.overview.moments.squares / problem.overview.moments.weight)
+        # Coefficients that only the jitter keeps from zero go there.
+        used = np.abs(model.centre + step) * sizes > 10 * scales[1]
+        used |= problem.penalty.strengths == 0
+        free = np.eye(len(used))[:, used] / (sizes[used] + 1e-300)
     model = model._replace(centre=model.centre + step, residuals=model.residuals - model.X @ step)
 
-    fitted = fitted[fitted < len(model.y)]
-    X, y = model.X[fitted], model.y[fitted]
-    back = np.linalg.lstsq(X @ basis.matrix, y - X @ model.centre, rcond=None)[0]
-    return model, model.centre + basis.matrix @ back
+    X, y, near = model.X[fitted], model.y[fitted], model.centre * free.any(axis=1)
+    return model, near + free @ np.linalg.lstsq(X @ free, y - X @ near, rcond=None)[0]
 
 
 def _likely_steps(problem: Problem, model: _Model, rng: np.random.Generator) -> Floats:

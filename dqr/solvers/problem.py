@@ -1,14 +1,17 @@
 """One quantile regression in a batch, and its reduction to the rows that the client holds."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from dqr.losses import check_excess
+from dqr.passes.moments import Moments
 from dqr.passes.rows import Rows
 from dqr.passes.scan import Sides
+from dqr.penalties.penalty import Penalty
 from dqr.solvers import small
+from dqr.solvers.basis import Basis
 from dqr.solvers.overview import Overview
 from dqr.typing import Floats, Mask
 
@@ -24,15 +27,48 @@ class Problem(NamedTuple):
     capacity: int  # rows that it may hold
     tol: float
     seed: int
+    penalty: Penalty | None = None
 
     def gradient(self, sides: Sides) -> Floats:
         """The direction in which the loss falls."""
         return self.tau * self.overview.x_total - sides.x_below
 
+    def cost(self, params: Floats) -> float:
+        """The penalty. Wherever a solver speaks of a loss, this is part of it."""
+        return 0.0 if self.penalty is None else self.penalty.value(params)
+
+    def loss(self, params: Floats, sides: Sides) -> float:
+        return sides.loss(self.tau) + self.cost(params)
+
+    def gain(self, reduced: "Reduced", sides: Sides, centre: Floats, step: Floats) -> float:
+        saved = self.cost(centre) - self.cost(centre + step)
+        return reduced.gain(step, self.gradient(sides)) + saved
+
+    def carried(self, gap: float) -> float:
+        """A gap from an earlier bound. Without convexity, a bound holds only where it was found."""
+        return gap if self.penalty is None or self.penalty.is_convex else np.inf
+
     def allowance(self, params: Floats, loss: float, scale: float) -> float:
-        """The gap that counts as none. Outliers inflate the loss, so `scale` caps it."""
-        weight = self.overview.moments.weight
-        return self.tol * min(loss, 10 * weight * scale) + weight * self.overview.rounding(params)
+        cost = min(self.cost(params), loss)
+        return allowed_gap(self.overview, self.tol, params, loss - cost, scale, cost)
+
+
+class Measured(Protocol):
+    @property
+    def moments(self) -> Moments: ...
+
+    @property
+    def n_dropped(self) -> int: ...
+
+    def rounding(self, params: Floats) -> float: ...
+
+
+def allowed_gap(
+    data: Measured, tol: float, params: Floats, loss: float, scale: float, cost: float
+) -> float:
+    """The gap that counts as none. Outliers inflate the loss, so `scale` caps it."""
+    weight = data.moments.weight
+    return tol * (min(loss, 10 * weight * scale) + cost) + weight * data.rounding(params)
 
 
 class Reduced(NamedTuple):
@@ -101,6 +137,15 @@ class Reduced(NamedTuple):
             X=self.X[first], residuals=self.residuals[first], w=w, below=self.below[first]
         )
 
+    def stacked(self, basis: Basis) -> tuple[Floats, Floats]:
+        """All its rows and their residuals, weighted, as the small solver takes them."""
+        m = len(self.w)
+        Z = np.empty((basis.rank, m + len(self.far_X)))
+        np.matmul(basis.matrix.T, self.X.T, out=Z[:, :m])
+        Z[:, :m] *= self.w
+        Z[:, m:] = basis.rows(self.far_X)
+        return Z, np.concatenate([self.residuals * self.w, self.far_residuals])
+
     def excess(self) -> float:
         """The loss, less the linear function that the sides from the pass define."""
         far = check_excess(self.far_residuals, np.array([True, False]))
@@ -117,12 +162,6 @@ ReducedSolver = Callable[[Problem, Reduced, Floats], tuple[Floats, float]]
 
 def solve_directly(problem: Problem, reduced: Reduced, centre: Floats) -> tuple[Floats, float]:
     basis = problem.overview.basis
-    m = len(reduced.w)
-    Z = np.empty((basis.rank, m + len(reduced.far_X)))
-    np.matmul(basis.matrix.T, reduced.X.T, out=Z[:, :m])
-    Z[:, :m] *= reduced.w
-    Z[:, m:] = basis.rows(reduced.far_X)
-    residuals = np.concatenate([reduced.residuals * reduced.w, reduced.far_residuals])
     noise = TIE_MARGIN * problem.overview.rounding(centre) * small.typical_size(reduced.w, 0.0)
-    step, gap, _ = small.minimise(Z, residuals, problem.tau, noise)
+    step, gap, _ = small.minimise(*reduced.stacked(basis), problem.tau, noise)
     return basis.matrix @ step, gap

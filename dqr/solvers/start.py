@@ -48,7 +48,7 @@ def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
     noise = TIE_MARGIN * overview.rounding(params)
     scale = small.typical_size(residuals, noise)
     if complete:
-        loss = float(check_loss(residuals, tau) @ weights)
+        loss = float(check_loss(residuals, tau) @ weights) + problem.cost(params)
         converged = min(gap, loss) <= problem.allowance(params, loss, scale)
         return Start(problem, Solution(params, loss, min(gap, loss), converged, 1), None)
 

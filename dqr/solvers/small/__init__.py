@@ -54,6 +54,16 @@ def rough_quantile(values: Floats, tau: float) -> float:
     return float(np.partition(some, rank)[rank])
 
 
+def weighted_median(values: Floats, weights: Floats) -> float:
+    """Midway between the two middle values, if half the weight lies on each side of a gap."""
+    if weights.min() == weights.max():
+        return float(np.median(values))
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    middles = np.searchsorted(totals, totals[-1] * (0.5 + np.array([-1e-12, 1e-12])))
+    return float(values[order[middles]].mean())
+
+
 def _minimise_at_scale(Z: Floats, y: Floats, tau: float, scale: float, finest: float) -> Vertex:
     """Take the first steps on all rows, and the last on those whose side is still in doubt."""
     p, m = Z.shape

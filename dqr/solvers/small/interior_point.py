@@ -11,7 +11,9 @@ where t is the residual plus the centring terms. Steps follow Mehrotra's predict
 
 import numpy as np
 
+from dqr.solvers.small import hinges
 from dqr.solvers.small.kernels import (
+    add_scaled,
     cholesky,
     cholesky_solve,
     combine_rows,
@@ -35,73 +37,31 @@ def interior_point(
     """
     p, m = Z.shape
     b, db = np.zeros(p), np.empty(p)
-    work = np.empty((12, m))
-    a, s, u, v, q, t = work[0], work[1], work[2], work[3], work[4], work[5]
-    da, du, dv, over_a, over_s, rhs = work[6], work[7], work[8], work[9], work[10], work[11]
-
-    # Start on the path, row by row, so that rows far from a good guess are settled already.
-    for i in range(m):
-        small = mu + 2 * mu * mu / (np.sqrt(y[i] * y[i] + 4 * mu * mu) + abs(y[i]))
-        u[i], v[i] = small + max(-y[i], 0.0), small + max(y[i], 0.0)
-        a[i], s[i] = mu / u[i], mu / v[i]
-
-    infeasibility = mu
+    state, infeasibility = hinges.start(y, mu), mu
     for _ in range(_MAX_STEPS):
         if not max(mu, infeasibility) > mu_final:
             break
-        for i in range(m):
-            over_a[i], over_s[i] = 1.0 / a[i], 1.0 / s[i]
-            q[i] = 1.0 / (u[i] * over_a[i] + v[i] * over_s[i])
-            du[i] = dv[i] = 0.0
-        factor = weighted_gram(Z, q)
+        factor = weighted_gram(Z, hinges.weigh(state))
         cholesky(factor, p)
-
-        dual_step = primal_step = 0.0
+        dual = primal = 0.0
         for corrector in range(2):
-            # On entry du and dv hold the targets for a u and s v, divided by a and s.
-            for i in range(m):
-                t[i] = v[i] - u[i] + du[i] - dv[i]
-                rhs[i] = q[i] * t[i] + a[i] - (1.0 - tau)
+            rhs = hinges.pull(state, tau)
             for j in range(p):
                 db[j] = dot(Z[j], rhs)
             cholesky_solve(factor, db)
-            combine_rows(Z, db, da)
-            for i in range(m):
-                da[i] = q[i] * (t[i] - da[i])
-                du[i] -= u[i] * (1.0 + da[i] * over_a[i])
-                dv[i] -= v[i] * (1.0 - da[i] * over_s[i])
-            for i in range(m):
-                t[i] = max(max(-da[i] * over_a[i], da[i] * over_s[i]), 0.0)
-                rhs[i] = max(max(-du[i] / u[i], -dv[i] / v[i]), 0.0)
-            dual_step, primal_step = 1.0 / _largest(t), 1.0 / _largest(rhs)
-            if corrector:
-                break
-            dual_step, primal_step = min(dual_step, 1.0), min(primal_step, 1.0)
-            reached = 0.0
-            for i in range(m):
-                reached += (a[i] + dual_step * da[i]) * (u[i] + primal_step * du[i])
-                reached += (s[i] - dual_step * da[i]) * (v[i] + primal_step * dv[i])
-            target = mu * min(reached / (2 * m * mu), 1.0) ** 3
-            # Were mu to fall ahead of the infeasibility, the steps that remove it would stall.
-            target = max(target, 0.3 * infeasibility * (1.0 - dual_step), 0.01 * mu_final)
-            for i in range(m):
-                du[i] = (target - da[i] * du[i]) * over_a[i]
-                dv[i] = (target + da[i] * dv[i]) * over_s[i]
+            combine_rows(Z, db, state[hinges.DA])
+            dual, primal = hinges.direct(state)
+            if not corrector:
+                dual, primal = min(dual, 1.0), min(primal, 1.0)
+                predicted = hinges.slack_after(state, dual, primal) / (2 * m)
+                left = infeasibility * (1.0 - dual)
+                hinges.aim(state, hinges.next_target(mu, predicted, left, mu_final))
 
-        # After a short step, stay well off the boundary: hugging it is what causes stalls.
-        share = 0.9 + 0.0995 * min(dual_step, primal_step, 1.0)
-        dual_step, primal_step = min(share * dual_step, 1.0), min(share * primal_step, 1.0)
-        infeasibility *= 1.0 - dual_step
-        for j in range(p):
-            b[j] += primal_step * db[j]
-        for i in range(m):
-            a[i] += dual_step * da[i]
-            s[i] -= dual_step * da[i]
-        for i in range(m):
-            u[i] += primal_step * du[i]
-            v[i] += primal_step * dv[i]
-        mu = (dot(a, u) + dot(s, v)) / (2 * m)
-    return b, work[:2]
+        dual, primal = hinges.safe_steps(dual, primal)
+        infeasibility *= 1.0 - dual
+        add_scaled(b, primal, db)
+        mu = hinges.advance(state, dual, primal) / (2 * m)
+    return b, state[:2]
 
 
 @compiled
@@ -110,7 +70,7 @@ def duality_gap(Z: Floats, residuals: Floats, tau: float, duals: Floats) -> floa
 
     It is infinite unless the duals meet their constraints to within rounding.
     """
-    a, s = duals[0], duals[1]
+    a = duals[hinges.A]
     worst = size = 0.0
     for z in Z:
         violation = total = 0.0
@@ -118,19 +78,5 @@ def duality_gap(Z: Floats, residuals: Floats, tau: float, duals: Floats) -> floa
             violation += z[i] * (a[i] - (1.0 - tau))
             total += abs(z[i])
         worst, size = max(worst, abs(violation)), max(size, total)
-    gap = 0.0
-    for i in range(len(a)):
-        gap += max(s[i] * residuals[i], -a[i] * residuals[i])
+    gap = hinges.gap(duals, residuals)
     return gap if worst <= 1e-10 * size and gap < np.inf else np.inf
-
-
-@compiled
-def _largest(values: Floats) -> float:
-    """The maximum of non-negative floats, compared as integers because that vectorises."""
-    bits = values.view(np.int64)
-    top = np.zeros(1)
-    largest = 0
-    for i in range(len(bits)):
-        largest = max(largest, bits[i])
-    top.view(np.int64)[0] = largest
-    return top[0]

@@ -1,0 +1,262 @@
+"""Penalised linear quantile regression."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from dqr import options
+from dqr.engine.dataset import Dataset
+from dqr.estimators import by_column
+from dqr.estimators.base import LinearEstimator
+from dqr.estimators.candidates import as_candidates
+from dqr.estimators.outcome import Outcome
+from dqr.estimators.path import Path
+from dqr.estimators.quantile import QuantileRegression
+from dqr.losses import Check
+from dqr.penalties.kinds import KINDS
+from dqr.selection.folds import check_splitter, make_folds
+from dqr.selection.trials import run_trials
+from dqr.solvers import named, plan
+from dqr.solvers.overview import Columns
+from dqr.solvers.penalised import certified
+from dqr.solvers.penalised.fitter import Fitter, Settings
+from dqr.typing import Floats
+
+_RIDGE_ALPHAS = 16
+_RIDGE_FOLDS = 5
+
+
+class PenalizedQuantileRegression(LinearEstimator):
+    """Linear quantile regression with a penalty, solved to a certified optimum at any size.
+
+    It minimises the weighted mean check loss plus the penalty. The intercept is free.
+
+    Parameters
+    ----------
+    quantile : float or list of float
+    penalty : str
+        "none", "l1", "l2", "elasticnet", "adaptive_l1", "scad", "mcp", "group_lasso",
+        "group_scad" or "group_mcp".
+    alpha : "auto", float, or one float for each quantile
+        "auto" is the pivotal rule, which keeps noise columns out, or for "l2", cross-validation.
+    l1_ratio : float
+        The share of "elasticnet" that is l1.
+    concavity : float, optional
+        3.7 for SCAD and 3 for MCP by default.
+    feature_groups : optional
+        For group penalties: a label for each column, or lists of columns by position or name.
+        By default a factor's dummies, or a spline's columns, form a group.
+    penalty_weights : optional
+        Multiples of alpha, for each column or in a mapping by name. 0 leaves a column free.
+    standardize : bool
+        Apply the penalty with columns in standard deviations and y in a robust scale.
+        Coefficients are reported in the data's units either way.
+    smoothing : None, float or "auto"
+        As for `QuantileRegression`.
+    solver : {"auto", "irls", "irls_cd", "fista", "lbfgs", "admm"}
+        "auto" is exact, and the fastest. The others stop within `tol` of its optimum.
+    formula, fit_intercept, missing, device, tol, max_iter, random_state
+        As for `QuantileRegression`.
+
+    Attributes
+    ----------
+    alpha_ : the alpha that was used.
+    objective_ : the mean loss plus the penalty, in the units of y.
+    gap_ : how far that can be above the optimum, as a share of it. For SCAD and MCP, it is the
+        gap of the problem linearised at the fit, so zero means a stationary point.
+    Others are as for `QuantileRegression`, without standard errors.
+    """
+
+    _title = "Penalised quantile regression"
+
+    def __init__(
+        self,
+        quantile: float | Sequence[float] = 0.5,
+        *,
+        penalty: str = "l1",
+        alpha: float | Sequence[float] | str = "auto",
+        l1_ratio: float = 0.5,
+        concavity: float | None = None,
+        feature_groups: Any = None,
+        penalty_weights: Any = None,
+        standardize: bool = True,
+        smoothing: float | str | None = None,
+        solver: str = "auto",
+        formula: str | None = None,
+        fit_intercept: bool = True,
+        missing: str = "raise",
+        device: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.quantile = quantile
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.concavity = concavity
+        self.feature_groups = feature_groups
+        self.penalty_weights = penalty_weights
+        self.standardize = standardize
+        self.smoothing = smoothing
+        self.solver = solver
+        self.formula = formula
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.device = device
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def path(self, X: Any, y: Any = None, sample_weight: Any = None, *, alphas: Any = 50) -> Path:
+        """Fit many alphas, each from its neighbour's fit. The estimator is left as it is.
+
+        `alphas` lists them, or says how many to take, from no slopes down to too many.
+        """
+        self._check_all(clustered=False)
+        is_count = isinstance(alphas, Integral)
+        by_column.check_sizes("alphas", alphas, positive=is_count)
+        inputs = self._inputs(X, y, sample_weight, None, self.formula is not None)
+        with self._training_data(inputs) as (data, _, columns):
+            settings = self._settings(columns, options.check_seed(self.random_state))
+            fitter = Fitter(data, columns, settings)
+            grid = fitter.grid(alphas) if is_count else np.array(alphas, dtype=float, ndmin=1)
+            outcome = self._outcome(fitter, settings, np.tile(grid, (len(settings.taus), 1)).T)
+        if not outcome.converged.all():
+            warnings.warn(self._shortfall(outcome), ConvergenceWarning, stacklevel=2)
+        return Path.of(grid, outcome, columns, bool(np.ndim(self.quantile)), data.n_passes)
+
+    def _check(self, clustered: bool) -> None:
+        options.check_choice("penalty", self.penalty, KINDS)
+        options.check_choice("solver", self.solver, ("auto", *named.SOLVERS))
+        options.check_flag("standardize", self.standardize)
+        options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)))
+        kind = KINDS[self.penalty]
+        if self.solver != "auto" and self.penalty not in named.SOLVERS[self.solver].penalties:
+            able = [name for name, each in named.SOLVERS.items() if self.penalty in each.penalties]
+            raise ValueError(
+                f"solver={self.solver!r} needs a smooth penalty, 'none' or 'l2'. For "
+                f"{self.penalty!r}, use one of {', '.join(map(repr, ['auto', *able]))}."
+            )
+        for name, is_set, applies in [
+            ("l1_ratio", self.l1_ratio != 0.5, kind.l1_ratio is None),
+            ("concavity", self.concavity is not None, kind.concavity is not None),
+            ("feature_groups", self.feature_groups is not None, kind.grouped),
+            ("penalty_weights", self.penalty_weights is not None, self.penalty != "none"),
+        ]:
+            if is_set and not applies:
+                raise ValueError(f"{name} does not apply to penalty={self.penalty!r}.")
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise ValueError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
+        concavity, least = self.concavity, kind.least_concavity
+        if not (concavity is None or (isinstance(concavity, Real) and least < concavity < np.inf)):
+            raise ValueError(f"concavity must exceed {least} here, not {concavity!r}.")
+        if self.penalty_weights is not None:
+            by_column.check_sizes("penalty_weights", self.penalty_weights)
+        if clustered and not self._has_folds:
+            raise ValueError(
+                "groups affects only folds here, so pass it to GridSearchCV, or leave it out."
+            )
+
+    @property
+    def _l1_ratio(self) -> float:
+        fixed = KINDS[self.penalty].l1_ratio
+        return self.l1_ratio if fixed is None else fixed
+
+    @property
+    def _is_ridge(self) -> bool:
+        return not self._l1_ratio and self.penalty != "none"
+
+    @property
+    def _has_folds(self) -> bool:
+        return self._is_ridge and isinstance(self.alpha, str)
+
+    def _max_columns(self) -> int:
+        """Solvers with a working set, or with no matrix, need only vectors of all columns."""
+        if self.penalty == "none" or self.solver in ("irls", "admm"):
+            return plan.max_columns()
+        return plan.max_working_set_columns()
+
+    def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
+        return self._solve_path(data, columns, seed, None)
+
+    def _solve_path(
+        self, data: Dataset, columns: Columns, seed: int, alphas: Floats | None
+    ) -> Outcome:
+        settings = self._settings(columns, seed)
+        zeros = np.zeros((1, len(settings.taus)))
+        if self.penalty == "none" and self.solver == "auto" and alphas is None:
+            shared = {name: getattr(self, name) for name in ("tol", "max_iter")}
+            outcome = QuantileRegression(self.quantile, **shared)._solve(data, columns, seed)
+            return outcome._replace(by_quantile={**outcome.by_quantile, "alpha_": zeros[0]})
+        fitter = Fitter(data, columns, settings)
+        if alphas is None and not isinstance(self.alpha, str):
+            alphas = zeros + self.alpha
+        elif alphas is None and not settings.weights.any():
+            alphas = zeros
+        elif alphas is None and self._l1_ratio:
+            alphas = fitter.automatic_alphas()[None]
+        elif alphas is None:
+            alphas = self._validated_alphas(data, columns, seed, fitter)[None]
+        return self._outcome(fitter, settings, alphas)
+
+    def _validated_alphas(
+        self, data: Dataset, columns: Columns, seed: int, fitter: Fitter
+    ) -> Floats:
+        census, n_taus = fitter.census, np.size(self.quantile)
+        grid, n_rows = fitter.grid(_RIDGE_ALPHAS), census.moments.n_rows
+        n_units = n_rows if census.n_clusters is None else census.n_clusters
+        if n_units < 2:
+            return np.full(n_taus, grid[0])
+        cv = check_splitter(min(_RIDGE_FOLDS, n_units), columns.clustered)
+        candidates = as_candidates(self, columns, seed, grid)
+        folds = make_folds(cv, data, n_rows, columns.clustered)
+        trials = run_trials(data, census.n_bytes, [candidates], folds)
+        return grid[trials.losses.mean(axis=1).argmin(axis=0)]
+
+    def _outcome(self, fitter: Fitter, settings: Settings, alphas: Floats) -> Outcome:
+        taus = np.tile(settings.taus, len(alphas))
+        fits = fitter.solve(alphas)
+        outcome = Outcome.of(taus, Check(taus), fitter.census, fits, settings.max_iter)
+        return outcome._replace(by_quantile={"alpha_": alphas.ravel()})
+
+    def _settings(self, columns: Columns, seed: int) -> Settings:
+        kind, first = KINDS[self.penalty], int(columns.intercept)
+        given = (
+            1.0 * (self.penalty != "none") if self.penalty_weights is None else self.penalty_weights
+        )
+        weights = by_column.numbers_by_column("penalty_weights", given, columns, 1.0)
+        groups = None
+        if kind.grouped:
+            labels = by_column.groups_by_column(self.feature_groups, columns)
+            if (pd.Series(weights).groupby(labels).nunique() > 1).any():
+                raise ValueError("penalty_weights must be equal within each of the feature_groups.")
+            if len(set(labels.tolist())) < len(labels):
+                groups = np.append(np.zeros(first, dtype=np.intp), labels + first)
+        most = certified.MAX_ITER if self.solver == "auto" else named.MAX_ITER
+        return Settings(
+            taus=options.check_quantiles(self.quantile),
+            penalty=self.penalty,
+            l1_ratio=self._l1_ratio,
+            concavity=self.concavity or kind.concavity,
+            weights=np.append(np.zeros(first), weights),
+            groups=groups,
+            standardize=bool(self.standardize),
+            solver=self.solver,
+            tol=self.tol,
+            max_iter=options.check_max_iter(self.max_iter, most),
+            seed=seed,
+        )
+
+    def _facts(self) -> dict[str, str]:
+        alphas = ", ".join(f"{alpha:.4g}" for alpha in np.atleast_1d(self.alpha_))
+        counts = ", ".join(map(str, np.count_nonzero(np.atleast_2d(self.coef_), axis=1)))
+        return super()._facts() | {
+            "Penalty": f"{self.penalty}, alpha {alphas}",
+            "Selected": f"{counts} of {self.coef_.shape[-1]:,} columns",
+        }

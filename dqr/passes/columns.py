@@ -1,0 +1,79 @@
+"""Sums for every column, however many there are."""
+
+from collections.abc import Sequence
+from math import log
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import as_float, beside, namespace, product, to_host
+from dqr.blocks.block import Block
+from dqr.blocks.draws import row_bits
+from dqr.blocks.resampling import Resampler
+from dqr.engine.rows import take_numbered
+from dqr.passes.moments import Moments, column_moments
+from dqr.typing import Array, Floats, Indices
+
+
+class PackedSlopes(NamedTuple):
+    """A slope of the check loss for each numbered row. Most take one bit: their side."""
+
+    tau: float
+    below: Array
+    between: Indices  # rows with neither side's slope
+    values: Floats
+
+    @classmethod
+    def of(cls, slopes: Floats, tau: float) -> Self:
+        below = slopes < tau - 0.5
+        between = np.flatnonzero(np.abs(slopes - (tau - below)) > 1e-13)
+        return cls(tau, np.packbits(below), between, slopes[between])
+
+    def unpack(self, start: int, stop: int) -> Floats:
+        bits = np.unpackbits(self.below[start // 8 : stop // 8 + 1])
+        slopes = self.tau - bits[start % 8 :][: stop - start].astype(float)
+        inside = slice(*np.searchsorted(self.between, [start, stop]))
+        slopes[self.between[inside] - start] = self.values[inside]
+        return slopes
+
+
+def column_pulls(block: Block, slopes: Sequence[PackedSlopes]) -> tuple[Floats, Floats]:
+    """The sums of w slope x and of w slope y, for each set of slopes."""
+    pulls = beside(np.zeros((len(slopes), block.X.n_columns)), block.y)
+    y_pulls = beside(np.zeros(len(slopes)), block.y)
+    for _, tile in block.tiles(len(slopes)):
+        rows = tile.first_row, tile.first_row + tile.n_rows
+        values = tile.weigh(beside(np.array([each.unpack(*rows) for each in slopes]), block.y))
+        pulls += tile.X.project(values)
+        y_pulls += product(values, tile.y)
+    x_sums, y_sums = to_host(pulls, y_pulls)
+    return x_sums, y_sums
+
+
+def centred_squares(block: Block, columns: Indices, mean: Floats) -> tuple[Floats, Floats]:
+    """The sums of w (x - mean) and of its square, for some columns that are not the intercept."""
+    totals = beside(np.zeros((2, len(columns))), block.y)
+    for _, tile in block.tiles(len(columns)):
+        centred = (tile.X.select(columns).dense(tile.y) - beside(mean, tile.y)).T
+        totals += namespace(totals).stack([tile.total(centred), tile.total(centred * centred)])
+    shifts, squares = to_host(totals)[0]
+    return shifts, squares
+
+
+def chance_pulls(
+    block: Block, rows: Indices, taus: Floats, resampler: Resampler, keys: Array
+) -> tuple[Floats, Moments] | None:
+    """Sums of w slope x over the numbered `rows`, when each lies below with chance tau.
+
+    They are (quantiles, draws, columns), and come with those rows' moments under squared weights.
+    """
+    # Each row's random bits ride along as its group.
+    chosen = take_numbered(block._replace(groups=row_bits(block, resampler.seed)), rows)
+    if not chosen.n_rows:
+        return None
+    pulls = beside(np.zeros((len(taus), len(keys), block.X.n_columns)), block.y)
+    for _, tile in chosen.tiles(len(keys) // 4):
+        exponentials = resampler.weights(tile.groups, keys)
+        for k, tau in enumerate(taus.tolist()):
+            pulls[k, ...] += tile.X.project(tile.weigh(tau - as_float(exponentials > -log(tau))))
+    return to_host(pulls)[0], column_moments(chosen._replace(w=chosen.weights() ** 2))

@@ -1,0 +1,1 @@
+"""Penalties. They act on vectors of coefficients, on the client."""

@@ -1,0 +1,84 @@
+"""One form that holds every penalty."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.typing import Floats, Indices, Mask
+
+
+class Penalty(NamedTuple):
+    """A function of u = scales * params, in the units of the loss summed over all rows.
+
+    Each group of columns pays for its norm at the rate `strengths`. That rate starts to fall at
+    `taper * ends` and is zero from `ends` on, which makes SCAD and MCP. Each column also pays
+    ridge u^2 / 2. Arrays have an entry for each column, and the columns of a group agree.
+    """
+
+    scales: Floats
+    strengths: Floats
+    ridge: Floats
+    groups: Indices | None = None  # None if each column stands alone
+    ends: Floats | None = None  # None if it is convex
+    taper: float = 0.0
+
+    @property
+    def is_convex(self) -> bool:
+        return self.ends is None
+
+    def take(self, columns: Indices | Mask) -> Self:
+        """For some whole groups."""
+        arrays = {k: v[columns] for k, v in self._asdict().items() if isinstance(v, np.ndarray)}
+        return self._replace(**arrays)  # type: ignore[arg-type]
+
+    def totals(self, values: Floats) -> Floats:
+        """For each column, the sum over its group."""
+        if self.groups is None:
+            return values
+        return np.bincount(self.groups, values).astype(float)[self.groups]
+
+    def norms(self, values: Floats) -> Floats:
+        return np.abs(values) if self.groups is None else np.sqrt(self.totals(values * values))
+
+    def value(self, params: Floats) -> float:
+        u = self.scales * params
+        paid = self.norms(u)
+        if self.ends is not None:
+            paid = np.minimum(paid, self.ends)
+            paid -= np.maximum(paid - self.taper * self.ends, 0.0) ** 2 / (2 * self._span)
+        return float(self.strengths @ (paid / self.totals(np.ones_like(u))) + self.ridge @ u**2 / 2)
+
+    def linearised(self, params: Floats) -> Self:
+        """The convex penalty that has the same slopes at `params`, and lies above this one."""
+        if self.ends is None:
+            return self
+        left = np.clip((self.ends - self.norms(self.scales * params)) / self._span, 0.0, 1.0)
+        return self._replace(strengths=self.strengths * left, ends=None)
+
+    @property
+    def convex(self) -> Self:
+        """Linearised at zero: the lasso that SCAD or MCP starts from."""
+        return self._replace(ends=None)
+
+    def shrink(self, u: Floats, step: Floats) -> Floats:
+        """The proximal map of `step` times a convex penalty, in terms of u."""
+        kept = np.maximum(1 - step * self.strengths / (self.norms(u) + 1e-300), 0.0)
+        return kept * u / (1 + step * self.ridge) + 0.0
+
+    def pressure(self, gradient: Floats) -> Floats:
+        """How hard the loss pulls each group away from zero. It stays there up to 1."""
+        pull, free = self.norms(gradient / self.scales), self.strengths == 0
+        return np.where(free, np.inf, pull / np.where(free, 1.0, self.strengths))
+
+    def imbalance(self, params: Floats, gradient: Floats) -> Floats:
+        """The part of the loss's pull that a convex penalty does not hold. Zero at the optimum."""
+        u = self.scales * params
+        pull, sizes = gradient / self.scales - self.ridge * u, self.norms(u)
+        along = np.where(sizes > 0, u, pull)
+        held = np.where(sizes > 0, self.strengths, np.minimum(self.strengths, self.norms(pull)))
+        return self.scales * (pull - held * (along / (self.norms(along) + 1e-300)))
+
+    @property
+    def _span(self) -> Floats:
+        assert self.ends is not None
+        return (1 - self.taper) * self.ends + 1e-300

@@ -1,0 +1,1 @@
+"""Choosing among fits: folds, criteria, and the trials of a search."""

@@ -1,0 +1,75 @@
+"""One problem as a named solver sees it, and the watch that stops the solver."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dqr.passes.reweight import NormalEquations, Reweight
+from dqr.penalties.penalty import Penalty
+from dqr.solvers.batch import Solution, Steps
+from dqr.solvers.penalised.census import Census
+from dqr.solvers.problem import allowed_gap
+from dqr.typing import Floats, Indices
+
+
+@dataclass
+class Run:
+    tau: float
+    penalty: Penalty
+    census: Census
+    tol: float
+    start: Floats
+    scale: float  # of the residuals at the start
+    exact: Solution
+    whitening: Floats | None = None  # coordinates that leave out redundant columns
+    improved: bool = field(init=False, default=False)  # by the last pass
+
+    def __post_init__(self) -> None:
+        self.solution, self._floor = Solution(self.start), self.scale / 4
+
+    def ask(
+        self, centre: Floats, basis: Floats | None = None, columns: Indices | None = None
+    ) -> Reweight:
+        floor = max(self._floor, self.census.rounding(centre))
+        return Reweight(centre, self.tau, float(floor), basis, columns)
+
+    def watch(self, steps: Steps) -> Steps:
+        """Keep the best of the solver's iterates, and sharpen the loss as the gap closes."""
+        solution, moments = self.solution, self.census.moments
+        bound, request = self.exact.loss - self.exact.gap, next(steps)
+        while True:
+            assert isinstance(request, Reweight)
+            sums: NormalEquations = yield request
+            objective = sums.loss + self.penalty.value(request.centre)
+            self.improved = solution.offer(request.centre, objective)
+            solution.gap = gap = float(np.clip(solution.loss - bound, 0.0, solution.loss))
+            if gap <= allowed_gap(self.census, self.tol, solution.params, solution.loss, np.inf, 0):
+                solution.converged = True
+                return
+            # Rounding off the kink costs about its width squared on each row, or on few rows,
+            # its width on each of those that the fit passes through.
+            n_fitted = np.count_nonzero(solution.params) + 1
+            harmless = min(
+                np.sqrt(gap * solution.loss) / moments.weight / 4,
+                gap / moments.weight * moments.n_rows / n_fitted / 4,
+            )
+            self._floor = min(self._floor, max(harmless, self._floor / 4))
+            request = steps.send(sums)
+
+    @cached_property
+    def spread(self) -> Floats:
+        """How far a unit of each of the penalty's u moves the fit. Equal within a group."""
+        squares = (self.census.sd / self.penalty.scales) ** 2
+        return np.sqrt(self.penalty.totals(squares) / self.penalty.totals(np.ones(len(squares))))
+
+    def pull(self, sums: NormalEquations) -> Floats:
+        """The descending gradient in terms of u."""
+        return self.census.centred(sums.gradient) / self.penalty.scales
+
+    def u_of(self, params: Floats) -> Floats:
+        """The intercept's entry is the fit at the columns' means."""
+        return self.penalty.scales * np.append(params[0] + self.census.mean @ params, params[1:])
+
+    def params_of(self, u: Floats) -> Floats:
+        return self.census.uncentred(u / self.penalty.scales)
