@@ -13,6 +13,7 @@ from dqr.inference.methods import Method
 from dqr.passes.evaluate import Curves, Linear
 from dqr.solvers.batch import Solution
 from dqr.solvers.overview import Columns, Overview
+from dqr.solvers.problem import Measured
 from dqr.typing import Floats, Mask
 
 
@@ -35,7 +36,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(
-        cls, taus: Floats, loss: Any, overview: Overview, fits: Sequence[Solution], max_iter: int
+        cls, taus: Floats, loss: Any, overview: Measured, fits: Sequence[Solution], max_iter: int
     ) -> Self:
         moments = overview.moments
         return cls(
@@ -74,13 +75,13 @@ def redundancy(overview: Overview, columns: Columns) -> list[Warning]:
     return [RedundantColumnsWarning(message)] if names else []
 
 
-def _mean_loss(solution: Solution, overview: Overview) -> float:
+def _mean_loss(solution: Solution, overview: Measured) -> float:
     """A smoothed loss can be negative, but no loss should be so by rounding alone."""
     mean = solution.loss / overview.moments.weight
     return 0.0 if 0 < -mean <= overview.rounding(solution.params) else mean
 
 
-def _relative_gap(solution: Solution, overview: Overview) -> float:
+def _relative_gap(solution: Solution, overview: Measured) -> float:
     """The part of the gap that float64 can resolve, over the loss."""
     gap = solution.gap - overview.moments.weight * overview.rounding(solution.params)
     return min(gap / abs(solution.loss), 1.0) if gap > 0 and solution.loss else 0.0

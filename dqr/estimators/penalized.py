@@ -14,6 +14,7 @@ from dqr.engine.dataset import Dataset
 from dqr.estimators import by_column
 from dqr.estimators.base import LinearEstimator
 from dqr.estimators.candidates import as_candidates
+from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.path import Path
 from dqr.estimators.quantile import QuantileRegression
@@ -31,7 +32,7 @@ _RIDGE_ALPHAS = 16
 _RIDGE_FOLDS = 5
 
 
-class PenalizedQuantileRegression(LinearEstimator):
+class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
     """Linear quantile regression with a penalty, solved to a certified optimum at any size.
 
     It minimises the weighted mean check loss plus the penalty. The intercept is free.
@@ -191,7 +192,7 @@ class PenalizedQuantileRegression(LinearEstimator):
         settings = self._settings(columns, seed)
         zeros = np.zeros((1, len(settings.taus)))
         if self.penalty == "none" and self.solver == "auto" and alphas is None:
-            shared = {name: getattr(self, name) for name in ("tol", "max_iter")}
+            shared = {name: getattr(self, name) for name in ("smoothing", "tol", "max_iter")}
             outcome = QuantileRegression(self.quantile, **shared)._solve(data, columns, seed)
             return outcome._replace(by_quantile={**outcome.by_quantile, "alpha_": zeros[0]})
         fitter = Fitter(data, columns, settings)
