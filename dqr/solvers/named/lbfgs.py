@@ -20,7 +20,7 @@ def steps(run: Run) -> Steps:
             new_pull = run.pull((yield run.ask(run.params_of(u + move)))) - ridge * (u + move)
             # On a convex function, the slopes at both ends show whether a step overshot.
             before, after = float(pull @ move), float(new_pull @ move)
-            if after >= -0.5 * before:
+            if after >= -0.5 * before or before <= 0:
                 break
             move *= max(before / (before - after), 0.1)
         if after < before:

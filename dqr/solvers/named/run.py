@@ -13,6 +13,9 @@ from dqr.solvers.problem import allowed_gap
 from dqr.typing import Floats, Indices
 
 
+_PATIENCE = 8  # passes in which the gap should halve
+
+
 @dataclass
 class Run:
     tau: float
@@ -36,7 +39,7 @@ class Run:
 
     def watch(self, steps: Steps) -> Steps:
         """Keep the best of the solver's iterates, and sharpen the loss as the gap closes."""
-        solution, moments = self.solution, self.census.moments
+        solution, waited, mark = self.solution, 0, np.inf
         bound, request = self.exact.loss - self.exact.gap, next(steps)
         while True:
             assert isinstance(request, Reweight)
@@ -47,15 +50,19 @@ class Run:
             if gap <= allowed_gap(self.census, self.tol, solution.params, solution.loss, np.inf, 0):
                 solution.converged = True
                 return
-            # Rounding off the kink costs about its width squared on each row, or on few rows,
-            # its width on each of those that the fit passes through.
-            n_fitted = np.count_nonzero(solution.params) + 1
-            harmless = min(
-                np.sqrt(gap * solution.loss) / moments.weight / 4,
-                gap / moments.weight * moments.n_rows / n_fitted / 4,
-            )
-            self._floor = min(self._floor, max(harmless, self._floor / 4))
+            waited, mark = (0, gap) if gap < mark / 2 else (waited + 1, mark)
+            self._sharpen(gap, stalled=waited > 0 and waited % _PATIENCE == 0)
             request = steps.send(sums)
+
+    def _sharpen(self, gap: float, stalled: bool) -> None:
+        """A floor costs about its square on each row, and itself on each row on the fit.
+
+        With ties those may be most rows, which shows as a stall. Too low a floor slows every step.
+        """
+        moments, n_fitted = self.census.moments, np.count_nonzero(self.solution.params) + 1
+        least = gap / moments.weight
+        harmless = min(np.sqrt(least * self.scale), least * moments.n_rows / n_fitted) / 4
+        self._floor = min(self._floor, max(least if stalled else harmless, self._floor / 4))
 
     @cached_property
     def spread(self) -> Floats:
