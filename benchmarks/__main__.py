@@ -3,18 +3,22 @@
 import argparse
 from functools import partial
 
-from benchmarks import bootstrap, coverage, gpu, in_memory, out_of_core, smooth, start_up
+from benchmarks import bootstrap, coverage, gpu, in_memory, out_of_core, penalised, smooth, start_up
 
 # Clusters come last, because starting one limits the BLAS threads of later subprocesses.
 BENCHMARKS = {
     **{name: partial(in_memory.run, name) for name in in_memory.WORKLOADS},
     "bootstrap": bootstrap.run,
     "coverage": coverage.run,
+    "sparse": penalised.run,
+    "search": penalised.search,
+    "solvers": penalised.solvers,
     "smooth": smooth.run,
     "gpu": gpu.run,
     "start-up": start_up.run,
     **{name: partial(out_of_core.run, name) for name in out_of_core.WORKLOADS},
     "inference": out_of_core.inference,
+    "penalised-out-of-core": penalised.out_of_core,
     "smooth-out-of-core": smooth.out_of_core,
     "scaling": out_of_core.scaling,
 }

@@ -3,8 +3,9 @@
 import numpy as np
 
 import dqr
+from benchmarks import penalised
 from benchmarks.peers import best_time, verdict
-from benchmarks.workloads import synthetic
+from benchmarks.workloads import sparse, synthetic
 from dqr.blocks.block import Block
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
@@ -64,3 +65,17 @@ def run():
         print(f"  {name:10} {seconds:.3f} s on 1 million rows, mean loss {loss:.12f}")
         times.append(seconds)
     print(f"  {times[1] / times[0]:.1f}x {verdict('10x', times[1] >= 10 * times[0])}")
+
+    X = y = rows = spare = block = None  # the next data needs their room
+    for n_rows in (10_000, 1_000_000):
+        X, y = sparse(n_rows, 500, xp=cupy)
+        times = []
+        # Both return their coefficients on the host, so the card is idle when a time is taken.
+        for name, fit in (("dqr", penalised.ours), ("statgpu", penalised.statgpu)):
+            seconds, params = fit(X, y, "scad", device="cuda")
+            value = penalised.objective(X.get(), y.get(), params, "scad")
+            print(
+                f"  {name:10} {seconds:.3f} s for SCAD on {n_rows:,} x 500, objective {value:.10f}"
+            )
+            times.append(seconds)
+        print(f"  {times[1] / times[0]:.1f}x {verdict('10x', times[1] >= 10 * times[0])}")

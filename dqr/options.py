@@ -39,6 +39,13 @@ def check_width(name: str, value: object) -> None:
         raise ValueError(f"{name} must be 'auto' or a positive number, not {value!r}.")
 
 
+def check_smoothing(smoothing: object, solver: str) -> None:
+    if smoothing is not None:
+        check_width("smoothing", smoothing)
+        if solver != "auto":
+            raise ValueError("A smoothed loss is fitted by Newton's method: leave solver out.")
+
+
 def check_alpha(alpha: Any, n_quantiles: int, positive: bool = False) -> None:
     if isinstance(alpha, str) and alpha == "auto":
         return

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 from distributed import Client
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 import dqr
 from dqr.engine.devices import import_cupy
+from dqr.estimators.base import Estimator
 from tests.conftest import LOOPBACK
 from tests.oracle import regression
 from tests.test_inference import METHODS
@@ -20,10 +21,9 @@ from tests.test_inference import METHODS
 pytestmark = pytest.mark.gpu
 
 PUBLIC = [getattr(dqr, name) for name in dqr.__all__]
-ESTIMATORS = [
-    each() for each in PUBLIC if isinstance(each, type) and issubclass(each, BaseEstimator)
-]
+ESTIMATORS = [each() for each in PUBLIC if isinstance(each, type) and issubclass(each, Estimator)]
 ESTIMATORS += [dqr.QuantileRegression([0.1, 0.9]), dqr.QuantileRegression(solver="irls")]
+ESTIMATORS += [dqr.PenalizedQuantileRegression(penalty=name) for name in ("scad", "l2")]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -79,6 +79,13 @@ def test_inference(cupy, method):
         for move in (cupy.asarray, np.asarray)
     )
     np.testing.assert_allclose(on_gpu.stderr_, on_cpu.stderr_, rtol=1e-6)
+
+
+def test_search(cupy, data):
+    search = dqr.GridSearchCV(dqr.PenalizedQuantileRegression(), {"alpha": [1e-3, 0.1]})
+    on_gpu, on_cpu = (clone(search).fit(*map(move, data)) for move in (cupy.asarray, np.asarray))
+    assert on_gpu.device_ == "cuda"
+    assert on_gpu.best_score_ == pytest.approx(on_cpu.best_score_, rel=1e-6)
 
 
 def test_torch(estimator, data):

@@ -64,8 +64,22 @@ def test_the_ab_test_example(tmp_path):
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("page", ["fitting.md", "inference.md", "robust.md", "intervals.md"])
-def test_the_code_in_the_docs(page):
+def test_the_selection_example(tmp_path):
+    command = [sys.executable, ROOT / "examples/select_variables.py", tmp_path / "plot.png"]
+    pivotal = subprocess.check_output(command, text=True).partition("Cross-validated")[0]
+    assert re.findall(r"x\d+", pivotal) == ["x0", "x7", "x42", "x99"]
+    assert (tmp_path / "plot.png").stat().st_size > 10_000
+
+
+PAGES = sorted(
+    page.name for page in (ROOT / "docs").glob("*.md") if "```python" in page.read_text()
+)
+
+
+# The code on clusters needs those systems, and test_cluster_configs.py covers it.
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "clusters.md"])
+def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     scope = {}
     exec(
         "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)),

@@ -11,6 +11,7 @@ from dqr.engine.dataset import Dataset, MemoryDataset, View
 from dqr.engine.devices import Device
 from dqr.engine.problems import map_problems
 from dqr.engine.rows import collect
+from dqr.engine.runners import current_client
 from dqr.engine.threads import serial
 
 R = TypeVar("R")
@@ -19,15 +20,21 @@ _MOST_LANES = 25  # they divide the client's memory between them
 _CANCELLED = object()
 
 
-def map_fits(data: Dataset, jobs: Sequence[Callable[[Dataset], R]], n_bytes: int) -> list[R]:
+def map_fits(
+    data: Dataset, jobs: Sequence[Callable[[Dataset], R]], n_bytes: int, room: int = _MOST_LANES
+) -> list[R]:
     """`job(data)` for each job, in order. What a job amends, no other sees.
 
     Small data is sent once to each worker, and the jobs are scattered. Large data stays where it
-    is, and the jobs run side by side on the client, sharing every pass.
+    is, and the jobs run side by side on the client, sharing every pass. Its memory has `room`
+    for so many at once.
     """
     if is_small(n_bytes):
-        return map_problems(partial(_on_blocks, data.device), collect(data), jobs)
-    waves = (jobs[start : start + _MOST_LANES] for start in range(0, len(jobs), _MOST_LANES))
+        travels = current_client() is not None
+        blocks = collect(data) if travels else data.peek(lambda block: [block])
+        return map_problems(partial(_on_blocks, data.device, travels), blocks, jobs)
+    lanes = min(max(room, 1), _MOST_LANES)
+    waves = (jobs[start : start + lanes] for start in range(0, len(jobs), lanes))
     return [result for wave in waves for result in _in_lockstep(data, wave)]
 
 
@@ -35,9 +42,13 @@ def is_small(n_bytes: int) -> bool:
     return n_bytes <= config.client_memory() / 16
 
 
-def _on_blocks(device: Device, blocks: list[Any], job: Callable[[Dataset], R]) -> R:
+def _on_blocks(
+    device: Device, travelled: bool, blocks: list[Any], job: Callable[[Dataset], R]
+) -> R:
     data = MemoryDataset(blocks)
-    data.move(device)
+    data.device = device
+    if travelled:
+        data.move(device)
     return job(data)
 
 

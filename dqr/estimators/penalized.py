@@ -22,7 +22,7 @@ from dqr.losses import Check
 from dqr.penalties.kinds import KINDS
 from dqr.selection.folds import check_splitter, make_folds
 from dqr.selection.trials import run_trials
-from dqr.solvers import named, plan
+from dqr.solvers import named, newton, plan
 from dqr.solvers.overview import Columns
 from dqr.solvers.penalised import certified
 from dqr.solvers.penalised.fitter import Fitter, Settings
@@ -137,6 +137,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         options.check_choice("solver", self.solver, ("auto", *named.SOLVERS))
         options.check_flag("standardize", self.standardize)
         options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)))
+        options.check_smoothing(self.smoothing, self.solver)
         kind = KINDS[self.penalty]
         if self.solver != "auto" and self.penalty not in named.SOLVERS[self.solver].penalties:
             able = [name for name, each in named.SOLVERS.items() if self.penalty in each.penalties]
@@ -217,14 +218,15 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         cv = check_splitter(min(_RIDGE_FOLDS, n_units), columns.clustered)
         candidates = as_candidates(self, columns, seed, grid)
         folds = make_folds(cv, data, n_rows, columns.clustered)
-        trials = run_trials(data, census.n_bytes, [candidates], folds)
+        trials = run_trials(data, census.n_bytes, len(columns.names), [candidates], folds)
         return grid[trials.losses.mean(axis=1).argmin(axis=0)]
 
     def _outcome(self, fitter: Fitter, settings: Settings, alphas: Floats) -> Outcome:
         taus = np.tile(settings.taus, len(alphas))
-        fits = fitter.solve(alphas)
+        fits, widths = fitter.solve(alphas)
         outcome = Outcome.of(taus, Check(taus), fitter.census, fits, settings.max_iter)
-        return outcome._replace(by_quantile={"alpha_": alphas.ravel()})
+        smoothing = {} if widths is None else {"smoothing_": widths}
+        return outcome._replace(by_quantile={"alpha_": alphas.ravel(), **smoothing})
 
     def _settings(self, columns: Columns, seed: int) -> Settings:
         kind, first = KINDS[self.penalty], int(columns.intercept)
@@ -240,6 +242,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             if len(set(labels.tolist())) < len(labels):
                 groups = np.append(np.zeros(first, dtype=np.intp), labels + first)
         most = certified.MAX_ITER if self.solver == "auto" else named.MAX_ITER
+        most = most if self.smoothing is None else newton.MAX_ITER
         return Settings(
             taus=options.check_quantiles(self.quantile),
             penalty=self.penalty,
@@ -248,6 +251,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             weights=np.append(np.zeros(first), weights),
             groups=groups,
             standardize=bool(self.standardize),
+            smoothing=self.smoothing,
             solver=self.solver,
             tol=self.tol,
             max_iter=options.check_max_iter(self.max_iter, most),

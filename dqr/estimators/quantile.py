@@ -97,10 +97,7 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
         options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, _SOLVERS)
         methods.resolve(self.inference, clustered, smooth=self.smoothing is not None)
-        if self.smoothing is not None:
-            options.check_width("smoothing", self.smoothing)
-            if self.solver != "auto":
-                raise ValueError("A smoothed loss is fitted by Newton's method: leave solver out.")
+        options.check_smoothing(self.smoothing, self.solver)
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         taus = options.check_quantiles(self.quantile)

@@ -205,7 +205,11 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
                 seed = options.check_seed(model.random_state)
                 groups.append(as_candidates(model, columns, seed, alphas, self._criterion))
                 order += members
-            return order, run_trials(data, n_bytes, groups, folds), data.n_passes
+            return (
+                order,
+                run_trials(data, n_bytes, len(columns.names), groups, folds),
+                data.n_passes,
+            )
 
 
 def _alike(

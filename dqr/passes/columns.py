@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import log
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,6 +35,17 @@ class PackedSlopes(NamedTuple):
         inside = slice(*np.searchsorted(self.between, [start, stop]))
         slopes[self.between[inside] - start] = self.values[inside]
         return slopes
+
+
+class OnColumns(NamedTuple):
+    """Any solver's request, for some columns of the data."""
+
+    request: Any
+    columns: Indices
+
+    @staticmethod
+    def answer(block: Block, requests: Sequence["OnColumns"]) -> tuple[Any, ...]:
+        return tuple(each.answer(block.select(columns), [each])[0] for each, columns in requests)
 
 
 def column_pulls(block: Block, slopes: Sequence[PackedSlopes]) -> tuple[Floats, Floats]:

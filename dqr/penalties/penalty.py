@@ -52,7 +52,7 @@ class Penalty(NamedTuple):
         """The convex penalty that has the same slopes at `params`, and lies above this one."""
         if self.ends is None:
             return self
-        left = np.clip((self.ends - self.norms(self.scales * params)) / self._span, 0.0, 1.0)
+        left = np.clip(self.ends - self.norms(self.scales * params), 0.0, self._span) / self._span
         return self._replace(strengths=self.strengths * left, ends=None)
 
     @property

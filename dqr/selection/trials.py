@@ -12,6 +12,7 @@ from dqr.engine.problems import n_solvers
 from dqr.engine.views import is_small, map_fits
 from dqr.passes.moments import column_moments
 from dqr.selection.folds import Fold
+from dqr.solvers import plan
 from dqr.typing import Floats, Mask
 
 
@@ -33,14 +34,21 @@ class Trials(NamedTuple):
 
 
 def run_trials(
-    data: Dataset, n_bytes: int, groups: Sequence[Candidates], folds: Sequence[Fold | None]
+    data: Dataset,
+    n_bytes: int,
+    n_columns: int,
+    groups: Sequence[Candidates],
+    folds: Sequence[Fold | None],
 ) -> Trials:
     """A fold of None trains and judges on all rows."""
     # A path is quickest in one piece, but small data is better off keeping every worker busy.
     n_pieces = -(-4 * n_solvers() // (len(groups) * len(folds))) if is_small(n_bytes) else 1
     pieces = [piece for group in groups for piece in _split(group, n_pieces)]
     jobs = [partial(_trial, piece, fold) for piece in pieces for fold in folds]
-    results = map_fits(data, jobs, n_bytes)
+    # A fit's need of memory grows with the square of its columns, unless it has a working set.
+    limit = plan.max_columns()
+    room = (limit // n_columns) ** 2 if n_columns <= limit else len(folds)
+    results = map_fits(data, jobs, n_bytes, room)
     by_piece = []
     for start in range(0, len(results), len(folds)):
         losses, converged, absent, seconds = zip(*results[start : start + len(folds)], strict=True)

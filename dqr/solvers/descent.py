@@ -10,8 +10,7 @@ from dqr.losses import Smooth
 from dqr.passes.expansion import Expansion
 from dqr.solvers import small
 from dqr.solvers.batch import Request, Solution, Steps
-from dqr.solvers.overview import Overview
-from dqr.solvers.problem import TIE_MARGIN
+from dqr.solvers.problem import TIE_MARGIN, Measured
 from dqr.solvers.sample import Sample
 from dqr.typing import Floats
 
@@ -60,7 +59,7 @@ class Gauge(NamedTuple):
 
     @classmethod
     def of(
-        cls, overview: Overview, sample: Sample, loss: Smooth, params: Floats, tail: float
+        cls, overview: Measured, sample: Sample, loss: Smooth, params: Floats, tail: float
     ) -> Self:
         """From the sample, near a fit that has a share `tail` of the rows on its thinner side."""
         moments, rounding, kink = overview.moments, overview.rounding(params), np.min(loss.kink)

@@ -49,6 +49,8 @@ def fit_sample(problem: Problem, sample: Sample, solve: ReducedSolver) -> Start:
     scale = small.typical_size(residuals, noise)
     if complete:
         loss = float(check_loss(residuals, tau) @ weights) + problem.cost(params)
+        # Ill-conditioned columns leave ties further from zero than rounding alone would.
+        scale = small.typical_size(residuals, 1e4 * noise) or scale
         converged = min(gap, loss) <= problem.allowance(params, loss, scale)
         return Start(problem, Solution(params, loss, min(gap, loss), converged, 1), None)
 

@@ -16,7 +16,7 @@ from dqr.solvers.sample import Sample
 from dqr.solvers.start import Start
 from dqr.typing import Floats
 
-_PILOT_ROWS = 3000
+PILOT_ROWS = 3000
 _FEWEST_NEAR = 10  # rows that a size is measured by
 
 
@@ -75,7 +75,7 @@ def pilots(
     data: Dataset, columns: Columns, overview: Overview, taus: Sequence[float], seed: int
 ) -> list[Pilot]:
     """One for each quantile, from data that has been surveyed. Out of core it takes a pass."""
-    size = max(_PILOT_ROWS, 10 * overview.basis.rank)
+    size = max(PILOT_ROWS, 10 * overview.basis.rank)
     blocks = collect(data, pilot_rows(overview.moments.n_rows, size, seed))
     X, y, w, *_ = Sample.whole(blocks)
     if not X.any():

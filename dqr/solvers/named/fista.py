@@ -18,9 +18,19 @@ def steps(run: Run) -> Steps:
         streak = streak + 1 if (metric * (new - centre)) @ (new - last) >= 0 else 0
         ahead = np.where(new == 0, 0.0, new + streak / (streak + 3) * (new - last))
         new_pull = run.pull((yield run.ask(run.params_of(ahead))))
+        if run.astray:
+            centre = last = run.u_of(run.solution.params)
+            pull, curvature, streak = (
+                run.pull((yield run.ask(run.solution.params))),
+                4 * curvature,
+                0,
+            )
+            continue
 
         # The step's length follows the curvature met on the way, and may grow only slowly.
         move, change = ahead - centre, new_pull - pull
         met = np.sqrt(change**2 @ (1 / metric) / (move**2 @ metric + 1e-300))
-        curvature = float(np.clip(met, 0.9 * curvature, 2 * curvature))
+        curvature = float(
+            np.clip(met, 0.9 * curvature, 2 * curvature) if run.improved else max(met, curvature)
+        )
         centre, last, pull = ahead, new, new_pull

@@ -12,7 +12,6 @@ from dqr.solvers.penalised.census import Census
 from dqr.solvers.problem import allowed_gap
 from dqr.typing import Floats, Indices
 
-
 _PATIENCE = 8  # passes in which the gap should halve
 
 
@@ -27,6 +26,7 @@ class Run:
     exact: Solution
     whitening: Floats | None = None  # coordinates that leave out redundant columns
     improved: bool = field(init=False, default=False)  # by the last pass
+    astray: bool = field(init=False, default=False)  # whether that was far worse than the best
 
     def __post_init__(self) -> None:
         self.solution, self._floor = Solution(self.start), self.scale / 4
@@ -47,6 +47,7 @@ class Run:
             objective = sums.loss + self.penalty.value(request.centre)
             self.improved = solution.offer(request.centre, objective)
             solution.gap = gap = float(np.clip(solution.loss - bound, 0.0, solution.loss))
+            self.astray = objective > solution.loss + 10 * gap
             if gap <= allowed_gap(self.census, self.tol, solution.params, solution.loss, np.inf, 0):
                 solution.converged = True
                 return

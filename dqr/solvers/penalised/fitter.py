@@ -1,18 +1,17 @@
 """Penalised fits of one data set, at any alphas."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dqr.engine.dataset import Dataset
 from dqr.penalties.kinds import KINDS, Family
-from dqr.solvers import named
+from dqr.solvers import named, newton
 from dqr.solvers.batch import Solution
 from dqr.solvers.named.run import Run
 from dqr.solvers.overview import Columns
-from dqr.solvers.penalised import certified, levels
+from dqr.solvers.penalised import certified, levels, smoothed
 from dqr.solvers.penalised.census import Response, describe_response, take_census
 from dqr.solvers.penalised.task import Task
 from dqr.typing import Floats, Indices
@@ -28,10 +27,27 @@ class Settings(NamedTuple):
     weights: Floats  # by column, with 0 for the intercept
     groups: Indices | None
     standardize: bool
+    smoothing: float | str | None
     solver: str
     tol: float | None
     max_iter: int
     seed: int
+
+    @property
+    def ends_exactly(self) -> bool:
+        """Otherwise the exact fit is only a start or a bound, and `tol` is not meant for it."""
+        return self.solver == "auto" and self.smoothing is None
+
+
+def _once(method: Callable[[Any], Any]) -> Any:
+    """`cached_property`, less its lock in Python 3.11, on which fits that share passes deadlock."""
+
+    def get(self: Any) -> Any:
+        if method not in self._known:
+            self._known[method] = method(self)
+        return self._known[method]
+
+    return property(get, doc=method.__doc__)
 
 
 class Fitter:
@@ -39,21 +55,29 @@ class Fitter:
 
     def __init__(self, data: Dataset, columns: Columns, settings: Settings) -> None:
         self._data, self._columns, self._settings = data, columns, settings
+        self._known: dict[Any, Any] = {}
         self.census = take_census(data, columns)
 
-    def solve(self, alphas: Floats) -> list[Solution]:
-        """`alphas` has a column for each quantile. The solutions are in the order of its ravel."""
-        settings, order = self._settings, np.argsort(-alphas.ravel(), kind="stable")
+    def solve(self, alphas: Floats) -> tuple[list[Solution], Floats | None]:
+        """The fits, in the order of the ravel of `alphas`, and their widths if they are smoothed.
+
+        `alphas` has a column for each quantile.
+        """
+        data, settings = self._data, self._settings
         tasks = [
             self._task(k, self.families[k], alpha) for row in alphas for k, alpha in enumerate(row)
         ]
-        tasks = [tasks[i] for i in order]
-        solutions = self._exactly(tasks)
-        if settings.solver != "auto":
-            solutions = named.solve(
-                self._data, settings.solver, self._runs(tasks, solutions), settings.max_iter
+        order = np.argsort(-alphas.ravel(), kind="stable")
+        fits = self._exactly([tasks[i] for i in order])
+        fits = [fits[i] for i in np.argsort(order)]
+        if settings.smoothing is not None:
+            tasks = [task._replace(tol=settings.tol or newton.TOL) for task in tasks]
+            return smoothed.solve(
+                data, tasks, fits, settings.smoothing, settings.max_iter, settings.seed
             )
-        return [solutions[i] for i in np.argsort(order)]
+        if settings.solver != "auto":
+            fits = named.solve(data, settings.solver, self._runs(tasks, fits), settings.max_iter)
+        return fits, None
 
     def automatic_alphas(self) -> Floats:
         """For a penalty that selects."""
@@ -78,7 +102,7 @@ class Fitter:
         depth **= 2 if self._settings.penalty == "adaptive_l1" else 1
         return 1.05 * (top or 1.0) * np.geomspace(1, depth, n_alphas)
 
-    @cached_property
+    @_once
     def families(self) -> list[Family]:
         """By quantile."""
         family, taus = self._family, self._settings.taus
@@ -88,7 +112,7 @@ class Fitter:
         sizes = [np.abs(family.scales * first.params) / family.y_scale for first in firsts]
         return [family._replace(weights=family.weights / (each + _ADAPTIVE_EPS)) for each in sizes]
 
-    @cached_property
+    @_once
     def _family(self) -> Family:
         settings, census = self._settings, self.census
         standardize = settings.standardize
@@ -107,12 +131,12 @@ class Fitter:
             total_weight=census.moments.weight,
         )
 
-    @cached_property
+    @_once
     def _pivotal(self) -> Floats:
         unit, settings = self._family.at(1.0), self._settings
         return levels.pivotal_alphas(self._data, self.census, unit, settings.taus, settings.seed)
 
-    @cached_property
+    @_once
     def _response(self) -> Response:
         return describe_response(self._data, self.census, self._settings.seed)
 
@@ -131,12 +155,12 @@ class Fitter:
         settings = self._settings
         tol = certified.TOL if settings.groups is None else certified.GROUP_TOL
         if settings.tol is not None:
-            tol = settings.tol if settings.solver == "auto" else min(tol, settings.tol / 10)
+            tol = settings.tol if settings.ends_exactly else min(tol, settings.tol / 10)
         return Task(float(settings.taus[k]), family.at(alpha), self.census, tol)
 
     def _exactly(self, tasks: Sequence[Task]) -> list[Solution]:
         settings = self._settings
-        max_iter = settings.max_iter if settings.solver == "auto" else certified.MAX_ITER
+        max_iter = settings.max_iter if settings.ends_exactly else certified.MAX_ITER
         return certified.solve(self._data, self._columns, tasks, max_iter, settings.seed)
 
     def _runs(self, tasks: Sequence[Task], exact: Sequence[Solution]) -> list[Run]:

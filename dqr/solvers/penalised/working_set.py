@@ -78,10 +78,10 @@ def grow(
             open_ = [k for k in open_ if _is_open(tasks[k].penalty, answers[k], working)]
         if not open_ or iteration == max_iter:
             break
-        for k in open_:
-            working = working | wanted(
-                tasks[k].penalty, answers[k].params, answers[k].gradient, working
-            )
+        wishes = [
+            wanted(tasks[k].penalty, answers[k].params, answers[k].gradient, working) for k in open_
+        ]
+        working = np.any(wishes, axis=0)
         columns = np.flatnonzero(working)
         check_size(tasks[0].penalty.take(columns), tasks[0].census.moments.n_rows)
         rows = _hold(data, tasks[0], columns)
