@@ -3,7 +3,17 @@
 import argparse
 from functools import partial
 
-from benchmarks import bootstrap, coverage, gpu, in_memory, out_of_core, penalised, smooth, start_up
+from benchmarks import (
+    bootstrap,
+    coverage,
+    gpu,
+    in_memory,
+    interfaces,
+    out_of_core,
+    penalised,
+    smooth,
+    start_up,
+)
 
 # Clusters come last, because starting one limits the BLAS threads of later subprocesses.
 BENCHMARKS = {
@@ -20,6 +30,7 @@ BENCHMARKS = {
     "inference": out_of_core.inference,
     "penalised-out-of-core": penalised.out_of_core,
     "smooth-out-of-core": smooth.out_of_core,
+    "interfaces": interfaces.run,
     "scaling": out_of_core.scaling,
 }
 

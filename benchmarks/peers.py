@@ -55,7 +55,7 @@ def quantreg(X, y, taus, method):
     return result[0], result[1:].reshape(len(taus), -1)
 
 
-def in_r(script, table, *arguments):
+def in_r(script, table, *arguments, patience=PATIENCE):
     """The numbers with which a script overwrites the table's file."""
     if not shutil.which("Rscript"):
         raise ImportError("Rscript is not on the PATH")
@@ -66,7 +66,7 @@ def in_r(script, table, *arguments):
             ["Rscript", script, *map(str, [path, len(table), *arguments])],
             check=True,
             capture_output=True,
-            timeout=PATIENCE,
+            timeout=patience,
         )
         return np.fromfile(path)
 

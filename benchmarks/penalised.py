@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import dqr
+from benchmarks import peers
 from benchmarks.out_of_core import peak_memory, small_cluster, timed
 from benchmarks.peers import best_time, verdict
 from benchmarks.workloads import sparse
@@ -57,12 +58,8 @@ def statgpu(X, y, penalty, device="cpu"):
 
 
 def in_r(X, y, job, alphas=(ALPHA,)):
-    with tempfile.TemporaryDirectory() as folder:
-        np.column_stack([y, X]).T.tofile(path := Path(folder) / "data")
-        script = Path(__file__).with_name("penalised.R")
-        command = ["Rscript", script, path, str(len(y)), job, *map(str, alphas)]
-        subprocess.run(command, check=True, capture_output=True)
-        result = np.fromfile(path)
+    script = Path(__file__).with_name("penalised.R")
+    result = peers.in_r(script, np.column_stack([y, X]), job, *alphas, patience=None)
     return result[0], result[1:]
 
 

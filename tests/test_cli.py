@@ -260,11 +260,11 @@ def test_ambiguous_csv_names_its_option(written, message, options, rows, fit, er
     assert_same_fit(fit("rows.csv.gz", *options), expected)
 
 
-def test_a_title_as_wide_as_the_table(fit, error, expected):
-    text = with_lines(Path("rows.csv").read_text("utf-8"), 0, "Prices,,,,,,")
+@pytest.mark.parametrize("above", ["Prices,,,,,,", "Prices,,,,,,\n,,,,,,", ",,,,,,\n2024,,,,,,\n"])
+def test_a_title_as_wide_as_the_table(above, fit, expected):
+    text = with_lines(Path("rows.csv").read_text("utf-8"), 0, above)
     Path("rows.csv.gz").write_bytes(gzip.compress(text.encode()))
-    assert "--skip" in error("fit", "rows.csv.gz", FORMULA)
-    assert_same_fit(fit("rows.csv.gz", "--skip", 1), expected)
+    assert_same_fit(fit("rows.csv.gz"), expected)
 
 
 @pytest.mark.parametrize("form", ["({})", "{}-", "{}%"])

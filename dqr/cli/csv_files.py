@@ -16,6 +16,7 @@ from dqr.cli.messages import say
 
 # Left to detection, an apostrophe could pass for a quote and # for a comment, and swallow rows.
 _FIXED = """header = true, quote = '"', escape = '"', comment = ''"""
+_MOST_TITLE_LINES = 20
 _ASK_ENCODING = "Name its encoding, as in --encoding cp1252 (Excel on Windows) or utf-16."
 
 
@@ -24,6 +25,12 @@ class _Dialect(NamedTuple):
     delimiter: str
     skip: int
     header: list[str]
+
+    @property
+    def is_title(self) -> bool:
+        """Whether DuckDB had to make up every name after the first."""
+        made_up = [re.fullmatch(rf"column0*{j}", name) for j, name in enumerate(self.header)]
+        return len(made_up) > 1 and all(made_up[1:])
 
 
 class CsvFiles:
@@ -86,16 +93,26 @@ class CsvFiles:
             raise ValueError(f"{file.name} is empty.")
         pattern = glob.escape(str(self._as_utf8(file, number)))
         given = {name: value for name, value in self._given.items() if value is not None}
+        with _explained(file):
+            dialect = self._sniff(pattern, given)
+            # A spreadsheet pads its title to the table's width, which leaves a row of no names.
+            while "skip" not in given and dialect.is_title and dialect.skip < _MOST_TITLE_LINES:
+                dialect = self._sniff(
+                    pattern, {"delim": dialect.delimiter, "skip": dialect.skip + 1}
+                )
+        if dialect.skip and "skip" not in given:
+            line = dialect.skip + 1
+            say(f"note: the header of {file.name} is on line {line}; those above are not read.")
+        return dialect
+
+    def _sniff(self, pattern: str, given: dict[str, Any]) -> _Dialect:
         options = "".join(f", {name} = ${name}" for name in given)
         # With no title to find, an uneven row need not mislead detection. Parsing reports it.
         query = f"""
             SELECT Delimiter, SkipRows, Columns
             FROM sniff_csv($pattern, {_FIXED}, ignore_errors = {"skip" in given}{options})"""
-        with _explained(file):
-            found = self._database.execute(query, {"pattern": pattern, **given}).fetchall()
+        found = self._database.execute(query, {"pattern": pattern, **given}).fetchall()
         delimiter, skip, columns = found[0]
-        if skip and "skip" not in given:
-            say(f"note: the header of {file.name} is on line {skip + 1}; those above are not read.")
         return _Dialect(pattern, delimiter, skip, [column["name"] for column in columns])
 
     def _as_utf8(self, file: Path, number: int) -> Path:
@@ -118,6 +135,9 @@ class CsvFiles:
         types = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in dialect.header)
         cells = ", ".join(f"nullif(trim({name}), '') AS {name}" for name in map(quoted, columns))
         filled = " OR ".join(f"trim({quoted(name)}) <> ''" for name in dialect.header)
+        if len(dialect.header) > 1:  # after a blank line, DuckDB gives the header as a row too
+            same = (f"trim({quoted(name)}) = {literal(name)}" for name in dialect.header)
+            filled = f"({filled}) AND ({' AND '.join(same)}) IS NOT TRUE"
         return self._database.sql(f"""
             SELECT {cells} FROM read_csv(
                 {literal(dialect.pattern)}, {_FIXED}, delim = {literal(dialect.delimiter)},

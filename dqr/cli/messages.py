@@ -1,5 +1,6 @@
 """What the command says on stderr, one line at a time."""
 
+import logging
 import re
 import sys
 from collections.abc import Iterator
@@ -33,9 +34,15 @@ def stage(name: str) -> Iterator[None]:
     from dqr.engine import progress
 
     timer = Timer(progress.QUIET_SECONDS, say, [f"{name} ..."])
+    passes = logging.StreamHandler()
     if config.show_progress():
         timer.start()
+        if not sys.stderr.isatty():
+            passes.setFormatter(logging.Formatter("dqr: %(message)s"))
+            progress.LOGGER.addHandler(passes)
+            progress.LOGGER.setLevel(logging.INFO)
     try:
         yield
     finally:
         timer.cancel()
+        progress.LOGGER.removeHandler(passes)
