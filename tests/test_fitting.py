@@ -258,3 +258,16 @@ def test_without_an_intercept():
     model = QuantileRegression(0.6, fit_intercept=False).fit(X + 3, y)
     assert model.intercept_ == 0
     assert model.objective_ == pytest.approx(optimal_loss(X + 3, y, 0.6, intercept=False), 1e-9)
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_size_of_outliers_changes_nothing(sign, zeros):
+    X, y = regression(100_000, 4)
+    y *= (X[:, 0] > 0.3) if zeros else 1
+    fits = [
+        QuantileRegression(0.6137).fit(X, np.where(np.arange(len(y)) % 100, y, sign * size))
+        for size in (1e6, 1e20, 1e100)
+    ]
+    for model in fits[1:]:
+        np.testing.assert_allclose(model.params_, fits[0].params_, atol=1e-9)

@@ -89,7 +89,7 @@ class Priority(NamedTuple):
         long_reach = usual / 3 / self.importance.per_reach
 
         x_below, excess = xp.zeros_like(fits[:1, :]), xp.zeros_like(fits[1:, 0])
-        signed, signed_below = beside(0.0, like), beside(0.0, like)
+        sum_above, sum_below = beside(0.0, like), beside(0.0, like)
         places, found = [], []
         for rows, tile in block.tiles(3):
             residuals = tile.residuals(fits)
@@ -100,8 +100,8 @@ class Priority(NamedTuple):
             below = jittered < 0
             weights_below = tile.weigh(as_float(below))
             x_below += tile.X.project(weights_below[None, :])
-            signed += tile.total(residuals[0, :])
-            signed_below += product(weights_below, residuals[0, :])
+            sum_above += tile.total(xp.where(below, 0.0, residuals[0, :]))
+            sum_below += product(weights_below, residuals[0, :])
             excess += tile.total(check_excess(residuals[1:, :], below))
 
             sway, distance = row_sway(tile.X.predict(steps)), xp.abs(jittered)
@@ -117,6 +117,6 @@ class Priority(NamedTuple):
         chance = w * importance.of(jittered, sway, reach)
         notes = xp.stack([chance, jittered], axis=1)
         held = hold(block, draws / chance, notes, 1.0, self.capacity, xp.concat(places))
-        x_below, signed, signed_below, excess = to_host(x_below, signed, signed_below, excess)
-        sides = Sides(x_below[0], float(signed_below), float(signed - signed_below))
+        x_below, sum_below, sum_above, excess = to_host(x_below, sum_below, sum_above, excess)
+        sides = Sides(x_below[0], float(sum_below), float(sum_above))
         return PrioritySample(sides, excess, held)

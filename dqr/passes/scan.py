@@ -100,14 +100,17 @@ def _scan(
     centres = beside(np.array([request.centre for request in requests]), block.y)
     widths = beside([[request.width] for request in requests], block.y)
     x_below = xp.zeros_like(centres)
-    signed, absolute = xp.zeros_like(widths[:, 0]), xp.zeros_like(widths[:, 0])
+    below, above = xp.zeros_like(widths[:, 0]), xp.zeros_like(widths[:, 0])
     places, values = [], []
     for rows, tile in block.tiles(n_problems):
         residuals = tile.residuals(centres)
         x_below += tile.X.project(tile.weigh(as_float(residuals < 0)))
-        signed += tile.total(residuals)
-        distances = xp.abs(residuals)
-        absolute += tile.total(distances)
+        # Each side has its own sum, or an outlier on one would drown the other in rounding.
+        under = xp.minimum(residuals, 0.0)
+        below += tile.total(under)
+        distances = residuals - under
+        above += tile.total(distances)
+        distances -= under
         distances /= tile.reach
         near = where_true(distances < widths)
         values.append(xp.take(xp.reshape(residuals, (-1,)), near))
@@ -115,7 +118,7 @@ def _scan(
             near += (near // tile.n_rows) * (block.n_rows - tile.n_rows)
         places.append(near + rows.start)
 
-    sums = [x_below, (signed - absolute) / 2, (signed + absolute) / 2]
+    sums = [x_below, below, above]
     return sums, _by_problem(xp.concat(places), xp.concat(values), n_problems, block.n_rows)
 
 
