@@ -129,6 +129,9 @@ class View(Dataset):
     def amend(self, step: Callable[[Any], Any]) -> None:
         self._steps.append(step)
 
+    def _count_pass(self) -> None:
+        self.n_passes += 1  # the parent shows the progress
+
     def _reduce(self, function: Callable[[Any], T]) -> T:
         return self._parent.reduce(self._after_steps(function))
 

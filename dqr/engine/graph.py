@@ -12,6 +12,7 @@ from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
 from dqr import config
+from dqr.engine.allocator import reusing_memory
 from dqr.engine.dataset import Dataset, add_all
 from dqr.engine.devices import CPU, Device
 from dqr.engine.runners import Graph, current_runner
@@ -190,7 +191,8 @@ def _visit(steps: list[Step], function: Step, index: int, limit: float | None, b
     """With a `limit`, the block comes back beside the result, if it is no larger than that."""
     for step in steps:
         block = step(block)
-    visit = _Visit(function(block), getattr(block, "checksum", None), {})
+    with reusing_memory():
+        visit = _Visit(function(block), getattr(block, "checksum", None), {})
     if limit is None:
         return visit
     if (size := sizeof(block)) > limit:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from dqr import config
+from dqr.engine.allocator import reusing_memory
 from dqr.engine.runners import current_client
 from dqr.engine.threads import is_serial, serial, single_threaded_blas, thread_map
 
@@ -53,5 +54,5 @@ def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[
 
 
 def _solve_chunk(function: Callable[[Any, Any], R], jobs: Sequence[Any], shared: Any) -> list[R]:
-    with single_threaded_blas(), serial():
+    with single_threaded_blas(), serial(), reusing_memory():
         return [function(shared, job) for job in jobs]

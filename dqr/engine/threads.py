@@ -46,20 +46,17 @@ def serial() -> Iterator[None]:
         _serial.reset(token)
 
 
-class _SingleThreadedBlas:
-    """Counts its users, so that overlapping fits restore the limit that the first one found."""
+class SharedSetting:
+    """A change to the whole process, made for its first user and undone after its last."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._blas: ThreadpoolController | None = None
+    def __init__(self, change: Callable[[], Callable[[], object]]) -> None:
+        self._change, self._lock, self._users = change, threading.Lock(), 0
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._blas = self._blas or ThreadpoolController().select(user_api="blas")
-                self._limit = self._blas.limit(limits=1)
+                self._undo = self._change()
             self._users += 1
         try:
             yield
@@ -67,7 +64,12 @@ class _SingleThreadedBlas:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._limit.restore_original_limits()
+                    self._undo()
 
 
-single_threaded_blas = _SingleThreadedBlas()
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+single_threaded_blas = SharedSetting(lambda: _blas().limit(limits=1).restore_original_limits)
