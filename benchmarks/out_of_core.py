@@ -54,19 +54,23 @@ WORKLOADS = {
 }
 
 
-def files(name):
-    """The workload's folder, written on first use and kept for later runs."""
+def parquet_folder(name, make_table, n_files):
+    """Written on first use, and kept for later runs."""
     folder = Path(tempfile.gettempdir()) / "dqr-benchmarks" / name
     folder.mkdir(parents=True, exist_ok=True)
 
     def write(i):
         if not (path := folder / f"{i:02}.parquet").exists():
-            WORKLOADS[name][0](i).to_parquet(partial := folder / f"_{i}")
+            make_table(i).to_parquet(partial := folder / f"_{i}")
             partial.rename(path)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(write, range(N_FILES)))
+        list(pool.map(write, range(n_files)))
     return folder
+
+
+def files(name):
+    return parquet_folder(name, WORKLOADS[name][0], N_FILES)
 
 
 @contextmanager

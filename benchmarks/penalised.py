@@ -1,7 +1,6 @@
 """Penalised fits and searches beside their peers, and each named solver beside the others."""
 
 import subprocess
-import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ import pandas as pd
 
 import dqr
 from benchmarks import peers
-from benchmarks.out_of_core import peak_memory, small_cluster, timed
+from benchmarks.out_of_core import parquet_folder, peak_memory, small_cluster, timed
 from benchmarks.peers import best_time, verdict
 from benchmarks.workloads import sparse
 from dqr.solvers import named
@@ -117,15 +116,14 @@ def solvers():
             )
 
 
-def out_of_core(n_files=42, file_rows=125_000, n_columns=100):
+def out_of_core(n_files=84, file_rows=62_500, n_columns=100):
     """4.2 GB on two workers of 1 GB, and then the same in memory."""
-    folder = Path(tempfile.gettempdir()) / "dqr-benchmarks" / f"sparse-{file_rows}x{n_columns}"
-    folder.mkdir(parents=True, exist_ok=True)
-    for i in range(n_files):
-        if not (path := folder / f"{i:02}.parquet").exists():
-            X, y = sparse(file_rows, n_columns, seed=i)
-            pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(path, use_dictionary=False)
 
+    def part(i):
+        X, y = sparse(file_rows, n_columns, seed=i)
+        return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+    folder = parquet_folder("sparse", part, n_files)
     model, grid = dqr.PenalizedQuantileRegression, {"alpha": np.geomspace(0.02, 1e-4, 50)}
     jobs = {
         "SCAD": (lambda: model(penalty="scad"), 12, lambda fit: fit.params_),

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dqr.estimators.kernel import KernelQuantileRegression
     from dqr.estimators.penalized import PenalizedQuantileRegression
     from dqr.estimators.quantile import QuantileRegression
     from dqr.estimators.robust import RobustRegression
@@ -17,6 +18,7 @@ __all__ = [
     "Bootstrap",
     "GridSearchCV",
     "InferenceWarning",
+    "KernelQuantileRegression",
     "PenalizedQuantileRegression",
     "QuantileRegression",
     "RedundantColumnsWarning",
@@ -29,6 +31,7 @@ __all__ = [
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
 _HOMES = {
     "GridSearchCV": "dqr.estimators.search",
+    "KernelQuantileRegression": "dqr.estimators.kernel",
     "PenalizedQuantileRegression": "dqr.estimators.penalized",
     "SearchWarning": "dqr.exceptions",
     "Bootstrap": "dqr.inference.methods",

@@ -40,7 +40,10 @@ class Matrix(NamedTuple):
         step = max((HOST_TILE if on_host else DEVICE_TILE) // cost, 256)
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
-            yield rows, self._with([form.tile(rows) for form in self.forms], rows.stop - start)
+            yield rows, self.tile(rows)
+
+    def tile(self, rows: slice) -> Self:
+        return self._with([form.tile(rows) for form in self.forms], rows.stop - rows.start)
 
     def take(self, rows: Array) -> Self:
         return self._with([form.take(rows) for form in self.forms], rows.shape[0])

@@ -1,7 +1,7 @@
 """Bootstrap weights, made on demand from the seed, the replicate and the row or its cluster."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,12 @@ def _table(law: str) -> Floats:
 class Resampler(NamedTuple):
     law: str  # "exponential" or "poisson"
     seed: int
+
+    @classmethod
+    def of(cls, method: str, seed: int) -> Self:
+        return cls(
+            "poisson" if method == "pairs" else "exponential", derive_seed(seed, "bootstrap")
+        )
 
     def units(self, block: Block) -> Array:
         """32 random bits for each row, the same for all rows of a cluster."""

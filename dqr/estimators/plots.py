@@ -72,6 +72,28 @@ def validation_plot(
     return figure
 
 
+def curve_plot(
+    points: tuple[Floats, Floats],
+    grid: Floats,
+    curves: dict[str, Floats],
+    bands: Floats | None,
+    names: tuple[str, str],
+) -> Any:
+    """`bands` is (curves, 2, grid), and `names` are those of the axes."""
+    figure = _figure(1)
+    figure.set_size_inches(6.4, 4.2)
+    (axes,) = figure.axes
+    axes.scatter(*points, s=6, color="0.7", linewidths=0)
+    for k, (label, values) in enumerate(curves.items()):
+        axes.plot(grid, values, color=f"C{k}", label=label)
+        if bands is not None:
+            axes.fill_between(grid, *bands[k], color=f"C{k}", alpha=0.25, linewidth=0)
+    axes.set_xlabel(names[0], parse_math=False)
+    axes.set_ylabel(names[1], parse_math=False)
+    axes.legend(frameon=False, reverse=True)
+    return figure
+
+
 def _figure(n_panels: int) -> Any:
     across = min(n_panels, 3)
     down = ceil(n_panels / across)

@@ -52,6 +52,21 @@ class Covariance(NamedTuple):
             n_clusters,
         )
 
+    @classmethod
+    def of_draws(cls, bootstrap: str, deviations: Floats, n_clusters: int | None) -> Self:
+        """From centred replicates, none of them lost, which it does not keep."""
+        n, n_fits, p = deviations.shape
+        n_draws = min(n, n_clusters or n)
+        return cls(
+            f"{bootstrap} bootstrap, {n} replicates",
+            np.moveaxis(deviations, 0, -1) / np.sqrt(n - 1),
+            np.ones((n_fits, n_fits)),
+            np.full((n_fits, p), max(n_draws - 1.0, 1.0)),
+            np.zeros((n_fits, p), dtype=bool),
+            n_draws,
+            n_clusters,
+        )
+
     @property
     def roots(self) -> Floats:
         """By quantile, at most one row for each column, with `roots.T @ roots` the covariance."""

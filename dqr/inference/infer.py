@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dqr.blocks.draws import derive_seed
 from dqr.blocks.resampling import Resampler
 from dqr.inference import bootstrap, sandwich, smooth_bootstrap
 from dqr.inference.context import Context
@@ -69,8 +68,7 @@ def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) 
     elif len(context.sample.y) == overview.moments.n_rows:
         context.data.amend(overview.reach.attach)
 
-    law = "poisson" if method.method == "pairs" else "exponential"
-    resampler = Resampler(law, derive_seed(context.seed, "bootstrap"))
+    resampler = Resampler.of(method.method, context.seed)
     if method.method == "score":
         replicates = sandwich.score_bootstrap(context, levels, resampler, n_replicates)
     elif method.method == "blb":

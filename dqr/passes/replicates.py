@@ -70,9 +70,13 @@ class Reweighted(NamedTuple):
 
     @staticmethod
     def answer(block: Block, requests: Sequence["Reweighted"]) -> tuple[Any, ...]:
-        xp, units = namespace(block.y), requests[0].resampler.units(block)
-        answers = []
+        units, answers = requests[0].resampler.units(block), []
         for request, resampler, key in requests:
-            weights = xp.maximum(resampler.weights(units, key)[0, :], 1e-100)  # must be positive
-            answers += request.answer(block._replace(w=block.weigh(weights)), [request])
+            answers += request.answer(reweighted(block, resampler, key, units), [request])
         return tuple(answers)
+
+
+def reweighted(block: Block, resampler: Resampler, key: Array, units: Array = None) -> Block:
+    """Under one replicate's weights. Callers with many replicates make the `units` once."""
+    weights = resampler.weights(resampler.units(block) if units is None else units, key)[0, :]
+    return block._replace(w=block.weigh(namespace(weights).maximum(weights, 1e-100)))  # positive

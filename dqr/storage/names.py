@@ -10,6 +10,7 @@ from dqr.data.designs import Design, Factor, Numbers, WholeArray
 from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
+from dqr.kernel.features import KernelCurves, Nystrom
 from dqr.losses import Check
 from dqr.passes.evaluate import Linear
 from dqr.storage.codec import Codec, record
@@ -35,6 +36,8 @@ CODECS: dict[str, Codec] = {
     "response": RESPONSE,
     # Fits
     "linear": record(Linear),
+    "kernel curves": record(KernelCurves),
+    "nystrom": record(Nystrom),
     "check loss": record(Check),
     "covariance": record(Covariance),
     "calibration": record(Calibration),

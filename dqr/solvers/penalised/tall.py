@@ -4,7 +4,7 @@ Its Newton passes become proximal: blocks reduce X'WX, and the client sweeps tha
 coordinate descent. Its bands are solved on a working set of columns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -32,9 +32,21 @@ _FEW_PROBLEMS = 8
 def solve(
     data: Dataset, columns: Columns, tasks: Sequence[Task], max_iter: int, seed: int
 ) -> list[Solution]:
+    surveyed = partial(look, data, columns, tasks[0].census, seed=seed)
+    return solve_after(surveyed, data, tasks, max_iter, seed)
+
+
+def solve_after(
+    surveyed: Callable[[float], tuple[Overview, Sample]],
+    data: Dataset,
+    tasks: Sequence[Task],
+    max_iter: int,
+    seed: int,
+) -> list[Solution]:
+    """`surveyed` takes the thinnest tail, and leaves the rows with their reach."""
     census = tasks[0].census
     tail = min(min(task.tau, 1 - task.tau) for task in tasks)
-    overview, sample = look(data, columns, census, tail, seed)
+    overview, sample = surveyed(tail)
     n, p = census.moments.n_rows, len(census.mean)
     if len(tasks) > _FEW_PROBLEMS:  # each has little room, so it needs Newton passes anyway
         sample = sample.thin(4 * plan.sample_rows(n, p, tail, True, len(sample.y)))

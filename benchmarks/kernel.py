@@ -1,0 +1,147 @@
+"""Kernel fits beside their peers, beside the KBOQR paper, and out of core."""
+
+import os
+import subprocess
+import warnings
+from functools import partial
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.kernel_approximation import Nystroem
+
+import dqr
+from benchmarks import peers
+from benchmarks.out_of_core import parquet_folder, peak_memory, small_cluster, timed
+from benchmarks.peers import best_time, verdict
+from dqr.losses import check_loss
+from examples import kboqr
+
+TAU, HELD_OUT = 0.9, 50_000
+
+
+def surface(n, p, seed=0):
+    """Waves and a bump in uniform columns, with heteroskedastic t3 noise."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (n, p))
+    curve = np.sin(2 * X[:, 0]) + X[:, 0] * np.exp(-(X[:, 1] ** 2)) + np.cos(X[:, 2:]).sum(axis=1)
+    return X, curve + (0.3 + abs(X[:, 0]) / 8) * rng.standard_t(3, n)
+
+
+def kernlab(X, y, X_new, model):
+    table = np.column_stack([np.resize(y, len(X) + len(X_new)), np.vstack([X, X_new])])
+    table[:, 1:] /= model.length_scale_
+    result = peers.in_r(Path(__file__).with_name("kernlab.R"), table, len(y), TAU, model.alpha_)
+    return result[0], result[1:]
+
+
+def nystroem_then(peer, method, X, y, X_new, model):
+    features = Nystroem(gamma=0.5, n_components=model.n_landmarks_, random_state=0)
+    making, Z = best_time(lambda: features.fit_transform(X / model.length_scale_))
+    solving, (params,) = peer(Z, y, [TAU], method)
+    return making + solving, params[0] + features.transform(X_new / model.length_scale_) @ params[
+        1:
+    ]
+
+
+def race(n, p, n_landmarks, others, target):
+    """The peers are given the settings that dqr chose, at no cost in time."""
+    (X, y), (X_new, y_new) = surface(n, p), surface(HELD_OUT, p, seed=1)
+    chosen = dqr.KernelQuantileRegression(TAU, n_landmarks=n_landmarks).fit(X, y)
+    settings = {"alpha": chosen.alpha_, "length_scale": chosen.length_scale_}
+    given = dqr.KernelQuantileRegression(TAU, n_landmarks=n_landmarks, **settings)
+    print(f"\nkernel: {n:,} x {p} at tau {TAU}, {chosen.n_landmarks_} landmarks")
+
+    def ours(model, *_):
+        return best_time(lambda: model.fit(X, y))[0], model.predict(X_new)
+
+    fits = {"dqr, settings chosen": partial(ours, chosen), "dqr, given": partial(ours, given)}
+    times = {}
+    for label, fit in (fits | others).items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                times[label], predicted = fit(X, y, X_new, chosen)
+        except (ImportError, ValueError, RuntimeError, subprocess.SubprocessError) as error:
+            print(f"  {label:26} no result: {type(error).__name__}")
+            continue
+        loss = check_loss(y_new - predicted, TAU).mean()
+        print(f"  {label:26} {times[label]:7.3f} s   held-out loss {loss:.5f}", flush=True)
+    theirs = min((times[label] for label in others if label in times), default=np.nan)
+    for label in fits:
+        ratio = theirs / times[label]
+        print(f"  {label}: {ratio:.1f}x as fast", verdict(f"{target}x", ratio >= target))
+
+
+def run():
+    race(2_000, 2, "auto", {"kernlab": kernlab}, 20)
+    linear = {
+        f"Nystroem, {peer.__name__} {method}": partial(nystroem_then, peer, method)
+        for peer, method in peers.contenders(200_000, 1)
+    }
+    race(200_000, 5, 200, linear, 8)
+
+
+def tables():
+    ours, paper = kboqr.tables(100)
+    print("\nkernel tables: test MSE over the paper's KBOQR, in 54 cells of 100 data sets")
+    for method in kboqr.ERROR_RATIOS:
+        ratios = (ours[method] / paper["KBOQR"]).to_numpy().ravel()
+        mean, most = stats.gmean(ratios), ratios.max()
+        print(f"  {method:6} geometric mean {mean:.3f}", verdict(0.9, mean <= 0.9), end=", ")
+        print(f"at most {most:.2f}", verdict(1.25, most <= 1.25))
+
+
+def dose_response(n, rng):
+    x = rng.normal(0, 1.2, n)
+    return x[:, None], 3 / (1 + np.exp(-2 * x))
+
+
+def hill(n, rng):
+    X = rng.uniform(-2, 2, (n, 2))
+    return X, 2 * np.exp(-(X**2).sum(axis=1) / 2)
+
+
+def noisy_inputs(n=20_000, n_repeats=5, taus=(0.1, 0.9)):
+    """Inputs and y have normal errors of one size, as in the paper's error ratio of 1."""
+    curves = {f"Model {k}": partial(kboqr.draw, k) for k in (1, 2)}
+    curves |= {"dose-response": dose_response, "hill": hill}
+    sd = kboqr.NOISE_SD
+    models = [
+        dqr.KernelQuantileRegression(taus, **option)
+        for option in ({"error_ratio": 1.0}, {"x_error_std": sd})
+    ]
+    print(f"\nnoisy inputs: test MSE of KBOQR and with x_error_std, {n_repeats} sets of {n:,} rows")
+    for name, draw in curves.items():
+        errors = np.zeros((len(models), len(taus)))
+        for rng in map(np.random.default_rng, range(n_repeats)):
+            (X, curve), (X_new, curve_new) = draw(n, rng), draw(n, rng)
+            X, y = X + rng.normal(0, sd, X.shape), curve + rng.normal(0, sd, n)
+            truth = curve_new[:, None] + sd * stats.norm.ppf(taus)
+            errors += [((m.fit(X, y).predict(X_new) - truth) ** 2).mean(axis=0) for m in models]
+        for tau, (before, after) in zip(taus, errors.T / n_repeats, strict=True):
+            print(
+                f"  {name:14} tau {tau}  {before:.4f}  {after:.4f}  {before / after:4.1f}x",
+                verdict("4x", before >= 4 * after),
+                flush=True,
+            )
+
+
+def out_of_core(n_files=20, file_rows=500_000):
+    def table(i):
+        X, y = surface(file_rows, 5, seed=10 + i)
+        return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+    print(f"\nkernel, out of core: {n_files * file_rows:,} x 5, 300 landmarks, tau {TAU}")
+    rows = dd.read_parquet(parquet_folder("surface", table, n_files))
+    with small_cluster(2) as client:
+        started, model = client.run(os.getpid), dqr.KernelQuantileRegression(TAU, n_landmarks=300)
+        seconds, _ = timed(partial(model.fit, rows, "y"))
+        pids, peaks = zip(*client.run(peak_memory).values(), strict=True)
+    (share,) = model.crossing(table(n_files), "y").share_below
+    print(f"  {seconds:.0f} s", verdict("300 s", model.converged_ and seconds < 300), end=", ")
+    print(f"{model.n_passes_} passes, {model.n_landmarks_} landmarks, gap {model.gap_:.0e}")
+    print(f"  held-out share below {share:.4f}", verdict("0.005", abs(share - TAU) <= 0.005))
+    restarts = len(set(pids) - set(started.values()))
+    print(f"  {restarts} worker restarts; peak memory {max(peaks) / 1e6:.0f} MB a worker")

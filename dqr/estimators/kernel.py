@@ -1,0 +1,301 @@
+"""Quantile regression with a Gaussian kernel, also for inputs that are measured with error."""
+
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from dqr import options
+from dqr.engine.dataset import Dataset
+from dqr.engine.rows import count_rows
+from dqr.estimators import by_column
+from dqr.estimators.intervals import IntervalMixin
+from dqr.estimators.outcome import Outcome
+from dqr.exceptions import InferenceWarning
+from dqr.inference.covariance import Covariance
+from dqr.inference.methods import Bootstrap
+from dqr.kernel import fitter
+from dqr.kernel.features import KernelCurves
+from dqr.kernel.gcv import gcv
+from dqr.kernel.passes import band_tile
+from dqr.kernel.pilot import Pilot
+from dqr.losses import Check
+from dqr.solvers import plan
+from dqr.solvers.overview import Columns, no_rows_error
+from dqr.solvers.penalised import certified
+from dqr.typing import Floats
+
+_TOL = 1e-9
+_MAX_ITER = 4 * certified.MAX_ITER  # orthogonal weights can take many refreshes
+_FEWEST_ROWS, _FEWEST_CLUSTERS = 5, 20
+_PLOTTED_ROWS, _PLOTTED_STEPS = 3000, 200
+
+
+class KernelQuantileRegression(IntervalMixin):
+    """Smooth quantile curves, exact on small data and from Nystrom landmarks on large.
+
+    It minimises the weighted mean check loss plus alpha / 2 times the curve's squared norm, under
+    the kernel exp(-|(x - z) / length_scale|^2 / 2). The intercept is free.
+
+    Options by column take one number, one for each column or term, or a mapping by name. All are
+    in the data's own units.
+
+    Parameters
+    ----------
+    quantile : float or list of float
+    alpha : "auto", float, or one float for each quantile
+    length_scale : "auto", or by column
+    error_ratio : "auto", or by column
+        The variance of an input's error over that of y's. Each row's loss is then divided by
+        sqrt(1 + sum of error_ratio * slope^2), which is KBOQR. This does not remove the errors'
+        bias, and what "auto" picks by GCV is no estimate of the true ratio.
+    x_error_std : by column, optional
+        The known standard deviation of the inputs' errors. Simulation-extrapolation then removes
+        most of their bias.
+    n_landmarks : "auto" or int
+        The most to use. Fewer are used if they explain the kernel to rounding. "auto" is exact up
+        to 500 rows, and takes at most 500 landmarks.
+    inference : "bootstrap" or Bootstrap, optional
+        For `quantile_interval`. Its methods here are "weighted", "pairs" and "score".
+    formula, fit_intercept, missing, device, tol, max_iter
+        As for `QuantileRegression`. `max_iter` also limits the refreshes of KBOQR's weights.
+    random_state : int, Generator, RandomState or None
+        It seeds the landmarks, the added noise and the bootstrap.
+
+    Attributes
+    ----------
+    alpha_, length_scale_, error_ratio_, n_landmarks_ : what was used. Given as options, they
+        repeat the fit.
+    objective_ : the mean loss, under KBOQR's weights, plus the penalty. With `x_error_std` it is
+        that of the uncorrected fit.
+    Others are as for `QuantileRegression`, without coefficients and standard errors.
+    """
+
+    _title = "Kernel quantile regression"
+    _curves: KernelCurves
+
+    def __init__(
+        self,
+        quantile: float | Sequence[float] = 0.5,
+        *,
+        alpha: float | Sequence[float] | str = "auto",
+        length_scale: Any = "auto",
+        error_ratio: Any = 0.0,
+        x_error_std: Any = None,
+        n_landmarks: int | str = "auto",
+        inference: Bootstrap | str | None = None,
+        formula: str | None = None,
+        fit_intercept: bool = True,
+        missing: str = "raise",
+        device: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.quantile = quantile
+        self.alpha = alpha
+        self.length_scale = length_scale
+        self.error_ratio = error_ratio
+        self.x_error_std = x_error_std
+        self.n_landmarks = n_landmarks
+        self.inference = inference
+        self.formula = formula
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.device = device
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def gradient(self, X: Any) -> Any:
+        """The slopes of the unsorted curves at the rows of X, in the kind of container that X is.
+
+        There is a column for each of the model's columns, and those repeat for each quantile.
+        """
+        check_is_fitted(self)
+        labels = [f"{label} {name}" for label in self._labels for name in self._names]
+        return self._map_rows(X, self._curves.gradient, labels)
+
+    def quantile_interval(self, X: Any, level: float = 0.95) -> Any:
+        """Pointwise confidence bands for the curves: a lower and an upper column for each quantile.
+
+        They say where the true quantile is, not where a new observation will fall.
+        """
+        labels = [f"{label} {end}" for label in self._labels for end in ("lower", "upper")]
+        return self._map_rows(X, self._band(level), labels)
+
+    def plot(self, X: Any, y: Any = None, column: int | str = 0, level: float = 0.95) -> Any:
+        """A matplotlib figure of the curves and their bands, over a sample of the rows.
+
+        The curves run along one column, with all others at their medians.
+        """
+        from dqr.estimators.plots import curve_plot
+
+        check_is_fitted(self)
+        names = self._names
+        if column not in (*names, *range(len(names))):
+            raise ValueError(f"{column!r} is not among the model's columns, which are {names}.")
+        j = names.index(column) if isinstance(column, str) else column
+        with self._held_out_data(X, y, None) as (data, _):
+            if not (n_rows := count_rows(data).n_rows):
+                raise no_rows_error(0)
+            sample = Pilot.draw(data, n_rows, _PLOTTED_ROWS, seed=0)
+        x, points = sample.X[:, j], np.tile(sample.centre, (_PLOTTED_STEPS, 1))
+        points[:, j] = grid = np.linspace(x.min(), x.max(), _PLOTTED_STEPS)
+        line, order = Pilot(points, grid, grid, sample.intercept).block.X, np.argsort(self._taus)
+        values, bands = self._curves.predict(line, grid), None
+        if self._covariance is not None:
+            bands = self._band(level)(line, grid).reshape(len(order), 2, -1)[order]
+        curves = {self._labels[k]: values[k] for k in order}
+        return curve_plot((x, sample.y), grid, curves, bands, (names[j], self._response))
+
+    def _check(self, clustered: bool) -> None:
+        options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)), positive=True)
+        if not _is_auto(self.length_scale):
+            by_column.check_sizes("length_scale", self.length_scale, positive=True)
+        if not _is_auto(self.error_ratio):
+            by_column.check_sizes("error_ratio", self.error_ratio)
+        if self.x_error_std is not None:
+            by_column.check_sizes("x_error_std", self.x_error_std)
+            if _is_set(self.error_ratio) and _is_set(self.x_error_std):
+                raise ValueError(
+                    "error_ratio and x_error_std treat the same errors in two ways. If their size "
+                    "is known, keep x_error_std."
+                )
+        count, limit = self.n_landmarks, 2 * plan.max_columns() - 1
+        if not (_is_auto(count) or (isinstance(count, Integral) and 1 <= int(count) <= limit)):
+            raise ValueError(
+                f"n_landmarks must be 'auto' or an integer from 1 to {limit}, not {count!r}. The "
+                "limit grows with the Dask setting 'dqr.memory.client'."
+            )
+        if self._bootstrap() is None and clustered:
+            raise ValueError("groups affects only the bands, so pass inference='bootstrap' too.")
+
+    def _bootstrap(self) -> Bootstrap | None:
+        method = Bootstrap() if self.inference == "bootstrap" else self.inference
+        if method is None or (isinstance(method, Bootstrap) and method.method != "blb"):
+            return method
+        raise ValueError(
+            f"inference={method!r} does not apply to a kernel model. Use 'bootstrap', or "
+            "Bootstrap with the method 'weighted', 'pairs' or 'score'."
+        )
+
+    def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
+        given = None if _is_auto(self.alpha) else np.ones((1, np.size(self.quantile))) * self.alpha
+        return self._solve_path(data, columns, seed, given)
+
+    def _solve_path(
+        self, data: Dataset, columns: Columns, seed: int, alphas: Floats | None
+    ) -> Outcome:
+        settings = self._settings(columns, seed, alphas)
+        ridge, curves, solutions, deviations = fitter.fit(data, columns, settings)
+        taus, census = ridge.taus, ridge.census
+        outcome = Outcome.of(taus, Check(taus), census, solutions, settings.max_iter)
+        outcome = outcome._replace(curves=curves, by_quantile={"alpha_": ridge.alphas})
+        if settings.bootstrap is None:
+            return outcome
+        covariance = Covariance.of_draws(settings.bootstrap.method, deviations, census.n_clusters)
+        doubts = []
+        if census.moments.n_rows * min(taus.min(), 1 - taus.max()) < _FEWEST_ROWS:
+            doubts.append("Too few rows lie beyond the quantile for reliable bands.")
+        if census.n_clusters is not None and census.n_clusters < _FEWEST_CLUSTERS:
+            doubts.append(f"{census.n_clusters} clusters are too few for reliable bands.")
+        warnings = [InferenceWarning(" ".join(doubts))] if doubts else []
+        return outcome._replace(covariance=covariance, warnings=warnings)
+
+    def _settings(self, columns: Columns, seed: int, alphas: Floats | None) -> fitter.Settings:
+        if len(columns.names) == columns.intercept:
+            raise ValueError("A kernel model needs a column besides the intercept.")
+
+        def numbers(name: str, values: Any, default: float = 0.0) -> Any:
+            if _is_auto(values):
+                return None
+            return by_column.numbers_by_column(name, values, columns, default)
+
+        length_scales = numbers("length_scale", self.length_scale)
+        if length_scales is not None and not length_scales.all():
+            absent = np.array(columns.names[columns.intercept :])[length_scales == 0].tolist()
+            raise ValueError(f"length_scale needs a value for every column, and lacks {absent}.")
+        return fitter.Settings(
+            taus=options.check_quantiles(self.quantile),
+            alphas=alphas,
+            length_scales=length_scales,
+            error_ratios=numbers("error_ratio", self.error_ratio),
+            x_error_stds=numbers(
+                "x_error_std", 0 if self.x_error_std is None else self.x_error_std
+            ),
+            n_landmarks=None if _is_auto(self.n_landmarks) else int(self.n_landmarks),
+            bootstrap=self._bootstrap(),
+            tol=options.check_tol(self.tol, _TOL),
+            max_iter=options.check_max_iter(self.max_iter, _MAX_ITER),
+            seed=seed,
+        )
+
+    def _gcv(self, data: Dataset, outcome: Outcome) -> Floats:
+        """Of the uncorrected fit, since the corrected one is for inputs that the data lacks."""
+        curves = outcome.curves
+        assert isinstance(curves, KernelCurves)
+        if curves.uncorrected is not None:
+            curves = curves._replace(params=curves.uncorrected)
+        losses = self._mean_losses(data, Columns([], "y", False), curves, outcome.loss)
+        return gcv(data, curves, outcome.taus, outcome.by_quantile["alpha_"], losses)
+
+    def _store(self, outcome: Outcome) -> None:
+        super()._store(outcome)
+        nystrom = self._curves.nystrom
+        self.length_scale_, self.n_landmarks_ = nystrom.length_scales.copy(), nystrom.width
+        self.error_ratio_ = self._curves.error_ratios.copy()
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self._design.names[self._design.intercept :])
+
+    def _band(self, level: float) -> Any:
+        check_is_fitted(self)
+        if (covariance := self._covariance) is None:
+            raise AttributeError("Bands need a fit with inference='bootstrap'.")
+        return partial(
+            band_tile,
+            nystrom=self._curves.nystrom,
+            params=self._curves.params,
+            roots=covariance.roots,
+            multiples=covariance.critical_values(level, uniform=False),
+        )
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts() | {"Landmarks": f"{self.n_landmarks_:,}"}
+        if self._curves.uncorrected is not None:
+            facts["Correction"] = "simulation-extrapolation"
+        if (covariance := self._covariance) is not None:
+            facts["Bands"] = covariance.method
+            if covariance.n_clusters is not None:
+                facts["Clusters"] = f"{covariance.n_clusters:,}"
+        return facts
+
+    def _table(self) -> pd.DataFrame:
+        """The settings, since the coefficients mean nothing by themselves."""
+        shared = {"length_scale": self.length_scale_}
+        if self.error_ratio_.any():
+            shared["error_ratio"] = self.error_ratio_
+        terms = ["alpha", *(f"{option}[{name}]" for option in shared for name in self._names)]
+        rows = [np.hstack([alpha, *shared.values()]) for alpha in np.atleast_1d(self.alpha_)]
+        return pd.DataFrame(
+            {
+                "quantile": np.repeat(self._taus, len(terms)),
+                "term": terms * len(self._taus),
+                "estimate": np.concatenate(rows),
+            }
+        )
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_set(by_column: Any) -> bool:
+    """Whether an option by column is anything but zeros."""
+    return _is_auto(by_column) or bool(pd.Series(by_column).any())

@@ -1,0 +1,1 @@
+"""Gaussian-kernel quantile regression, as a ridge fit to Nystrom features."""

@@ -1,0 +1,93 @@
+"""Nystrom features: the columns in which a kernel model is linear, and its norm a ridge."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import beside, namespace, product
+from dqr.blocks.block import Block
+from dqr.blocks.forms import Dense, Factored, Mapped
+from dqr.blocks.matrix import Matrix
+from dqr.typing import Array, Floats
+
+
+def gaussian_kernel(x: Array, z: Floats) -> Array:
+    """exp(-|x - z|^2 / 2) for each pair of rows. One product makes the whole exponent."""
+    xp = namespace(x)
+    squares = xp.sum(x * x, axis=1, keepdims=True)
+    left = xp.concat([x, squares, xp.ones_like(squares)], axis=1)
+    right = np.vstack([z.T, np.full(len(z), -0.5), -0.5 * (z * z).sum(axis=1)])
+    return xp.exp(product(left, beside(right, x)))
+
+
+class Nystrom(NamedTuple):
+    """A row's features are its kernel with each landmark, times `whitening`."""
+
+    centre: Floats
+    length_scales: Floats
+    landmarks: Floats  # less the centre, in length scales
+    whitening: Floats  # the inverse Cholesky factor of the landmarks' kernel
+
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
+
+    def scaled(self, X: Matrix, like: Array) -> Array:
+        x = X.without_intercept().dense(like)
+        return (x - beside(self.centre, like)) / beside(self.length_scales, like)
+
+    def tile(self, X: Matrix, like: Array) -> Factored:
+        kernel = gaussian_kernel(self.scaled(X, like), self.landmarks)
+        return Factored(kernel, beside(self.whitening, like))
+
+    def matrix(self, X: Matrix, like: Array) -> Matrix:
+        """The features of X, after its intercept. Each tile is made when it is asked for."""
+        return X._replace(forms=(Mapped(X, self, beside(np.empty(0), like)),))
+
+    def on_demand(self, block: Block) -> Block:
+        return block._replace(X=self.matrix(block.X, block.y))
+
+    def written_out(self, block: Block) -> Block:
+        xp, X = namespace(block.y), self.matrix(block.X, block.y)
+        values = xp.empty((X.n_rows, self.width), dtype=xp.float64, device=block.y.device)
+        for rows, tile in X.without_intercept().tiles(xp is np):
+            values[rows, :] = tile.dense(block.y)
+        return block._replace(X=X._replace(forms=(Dense(values),)))
+
+
+class KernelCurves(NamedTuple):
+    params: Floats  # (fits, the intercept if any and the features)
+    nystrom: Nystrom
+    error_ratios: Floats  # by column
+    uncorrected: Floats | None = None  # the fits to the data as it is, if `params` extrapolates
+
+    def take(self, k: int) -> Self:
+        return type(self)(self.params[k : k + 1], self.nystrom, self.error_ratios)
+
+    def predict(self, X: Matrix, like: Array) -> Array:
+        params, xp = beside(self.params, like), namespace(like)
+        tiles = self.nystrom.matrix(X, like).tiles(xp is np)
+        return xp.concat([tile.predict(params) for _, tile in tiles], axis=1)
+
+    def gradient(self, X: Matrix, like: Array) -> Array:
+        """(fits x columns, rows)."""
+        xp, nystrom, z = namespace(like), self.nystrom, self.nystrom.landmarks
+        duals = self.params[:, -nystrom.width :] @ nystrom.whitening.T
+        # The derivative of k(x, z) is k(x, z) (z - x), so sums of k and of k z give it.
+        moments = beside(duals[:, :, None] * np.column_stack([np.ones(len(z)), z]), like)
+        per_unit, pieces = beside(1 / nystrom.length_scales, like), []
+        for _, tile in X.tiles(xp is np, nystrom.width // 4):
+            x = nystrom.scaled(tile, like)
+            sums = gaussian_kernel(x, z) @ moments
+            slopes = (sums[..., 1:] - sums[..., :1] * x) * per_unit
+            pieces.append(xp.reshape(slopes.mT, (-1, tile.n_rows)))
+        return xp.concat(pieces, axis=1)
+
+    def orthogonally_weighted(self, block: Block) -> Block:
+        """With each row's weight times 1 / sqrt(1 + sum of nu slope^2). For a single fit."""
+        xp, ratios = namespace(block.y), beside(self.error_ratios, block.y)
+        weights = xp.empty_like(block.y)
+        for rows, tile in block.tiles(len(self.error_ratios)):
+            steepness = product(ratios, self.gradient(tile.X, tile.y) ** 2)
+            weights[rows] = tile.weigh(1 / xp.sqrt(1 + steepness))
+        return block._replace(w=weights)

@@ -1,0 +1,33 @@
+"""KBOQR's orthogonal weights: freeze them, solve, and refresh them from the curve's slope."""
+
+import numpy as np
+
+from dqr.engine.dataset import Dataset
+from dqr.kernel.features import KernelCurves
+from dqr.kernel.pilot import Pilot
+from dqr.kernel.ridge import Ridge
+from dqr.solvers.batch import Solution
+from dqr.typing import Floats
+
+_SETTLED = 1e-5  # the root mean square change of the weights' logarithms
+
+
+def solve(ridge: Ridge, ratios: Floats, pilot: Pilot, data: Dataset) -> Solution:
+    """For a batch of one. Its `n_iter` counts the refreshes."""
+    # Many rows leave the curve less to gain from their weights, and make each solve dear.
+    settled = _SETTLED * max(ridge.census.moments.n_rows / 1000, 1.0) ** 0.75
+    frozen = KernelCurves(np.zeros((1, len(ridge.census.mean))), ridge.nystrom, ratios)
+    block, share, last = pilot.block, 1.0, np.inf
+    for iteration in range(1, ridge.max_iter + 1):
+        weighted = data.view(frozen.orthogonally_weighted) if iteration > 1 else data
+        (solution,) = ridge.solve(ridge.featurise(weighted))
+        solution.n_iter, fresh = iteration, frozen._replace(params=solution.params[None])
+        before, after = (each.orthogonally_weighted(block).w for each in (frozen, fresh))
+        change = np.sqrt(np.average(np.log(after / before) ** 2, weights=pilot.w))
+        if change <= settled or not solution.converged:
+            return solution
+        # Steep parts can swing to and fro, which shorter steps damp.
+        share, last = max(share / 2, 0.1) if change > last else min(1.2 * share, 1.0), change
+        frozen = frozen._replace(params=frozen.params + share * (fresh.params - frozen.params))
+    solution.converged, solution.gap = False, max(solution.gap, change * solution.loss)
+    return solution
