@@ -71,6 +71,19 @@ def test_the_selection_example(tmp_path):
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 
+def test_the_kboqr_example():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/kboqr.py"], text=True)
+    means = re.findall(r"([\d.]+) in geometric mean", printed)
+    assert len(means) == 2
+    assert max(map(float, means)) < 0.9
+
+
+def test_the_growth_example(tmp_path):
+    command = [sys.executable, ROOT / "examples/growth_curves.py", tmp_path / "plot.png"]
+    assert "Clusters   50" in subprocess.check_output(command, text=True)
+    assert (tmp_path / "plot.png").stat().st_size > 10_000
+
+
 PAGES = sorted(
     page.name for page in (ROOT / "docs").glob("*.md") if "```python" in page.read_text()
 )

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask.array
 from dask.sizeof import sizeof
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
+from toolz import partition_all
 
 from dqr import config
 from dqr.engine.allocator import reusing_memory
@@ -22,6 +23,9 @@ Step = Callable[[Any], Any]
 _FAN_IN = 8
 _READ_COPIES = 5  # a block, and what a reader makes on the way to it
 _ATTEMPTS = 4
+# Dask starts with the key that sorts last as text. Counting down from here makes results come in
+# the order in which the client adds them, so that they do not pile up on the workers.
+_FIRST_PLACE = 10**9 - 1
 
 
 class Source(NamedTuple):
@@ -125,45 +129,50 @@ class GraphDataset(Dataset):
         self, function: Step, shuffle: _Shuffle | None
     ) -> tuple[Graph, list[Any], list[Any]]:
         """One pass, with the keys of its partial sums and of the blocks that it may keep."""
-        source, name = self._source, uuid4().hex
-        graph = {} if self.resident else source.graph | self._runner.place(source.held)
+        name, (graph, reads) = uuid4().hex, self._reads()
+        visit = self._runner.share(partial(_visit, list(self._steps), function), self.n_blocks)
         results, keep = [], []
 
-        def then(key: tuple[str, int], function: Callable[..., Any], *inputs: Any) -> Any:
+        def then(label: str, i: int, function: Callable[..., Any], *inputs: Any) -> Any:
+            key = (f"dqr-{label}-{name}", _FIRST_PLACE - i)
             graph[key] = Task(key, function, *inputs)
             return key
 
         for i in range(self.n_blocks):
             # Blocks are about alike, so block i fits if i + 1 like it would.
             limit = None if self._settled else self.room / (i + 1 + self._reserve)
-            slot = self._slots.get(i)
-            steps = self._steps[slot.n_steps if slot else 0 :]
-            visit = partial(_visit, steps, function, i, limit)
-            block = slot.handle if slot else TaskRef(source.keys[i])
-            key = then((f"dqr-visit-{name}", i), visit, block)
-            if limit is not None:
-                keep.append(then((f"dqr-block-{name}", i), itemgetter(1), TaskRef(key)))
-                key = then((f"dqr-result-{name}", i), itemgetter(0), TaskRef(key))
-            results.append(key)
+            label, slot = ("read", _Slot(reads[i], 0)) if i in reads else ("visit", self._slots[i])
+            results.append(then(label, i, call, visit, *slot, i, limit))
+
+        if not self._settled:
+            visits = list(enumerate(map(TaskRef, results)))
+            keep = [then("block", i, itemgetter(1), each) for i, each in visits]
+            results = [then("result", i, itemgetter(0), each) for i, each in visits]
 
         if shuffle is not None:
-            visits = [TaskRef(key) for key in results]
-            results = [
-                then((f"dqr-rest-{name}", i), _without_pieces, v) for i, v in enumerate(visits)
-            ]
+            visits = list(enumerate(map(TaskRef, results)))
+            results = [then("rest", i, _without_pieces, each) for i, each in visits]
             for j in range(shuffle.n_shards):
-                label = f"dqr-piece-{j}-{name}"
-                pieces = [TaskRef(then((label, i), _piece, v, j)) for i, v in enumerate(visits)]
-                results.append(
-                    then((f"dqr-join-{name}", j), partial(_joined, shuffle.join), *pieces)
-                )
+                pieces = [TaskRef(then(f"piece-{j}", i, _piece, each, j)) for i, each in visits]
+                results.append(then("join", j, partial(_joined, shuffle.join), *pieces))
 
         while len(results) > self._runner.n_streams:
-            groups = [results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN)]
-            level = f"dqr-sum-{len(groups)}-{name}"
-            results = [then((level, i), _sum, *map(TaskRef, keys)) for i, keys in enumerate(groups)]
-        # Fusing each read with its visit means that a thread holds one partition at a time.
-        return dask.array.optimize(graph, results + keep), results, keep
+            groups = list(enumerate(partition_all(_FAN_IN, map(TaskRef, results))))
+            results = [then(f"sum-{len(groups)}", i, _sum, *group) for i, group in groups]
+        return graph, results, keep
+
+    def _reads(self) -> tuple[Graph, dict[int, Task]]:
+        """A task for each block that is not resident, and the graph of what those need.
+
+        Each goes inside its block's visit, so that a thread holds one partition at a time.
+        """
+        keys = {i: key for i, key in enumerate(self._source.keys) if i not in self._slots}
+        if not keys:
+            return {}, {}
+        graph = self._source.graph | self._runner.place(self._source.held)
+        graph = dict(dask.array.optimize(graph, list(keys.values())))
+        tasks = {i: graph.pop(key) for i, key in keys.items()}
+        return graph, {i: graph.pop(t.target) if type(t) is Alias else t for i, t in tasks.items()}
 
     def __exit__(self, *error: object) -> None:
         self._slots.clear()
@@ -187,9 +196,11 @@ def _joined(join: Callable[..., Any], *pieces: Any) -> _Visit:
     return _Visit((None, join(*pieces)), None, {})
 
 
-def _visit(steps: list[Step], function: Step, index: int, limit: float | None, block: Any) -> Any:
+def _visit(
+    steps: list[Step], function: Step, block: Any, n_done: int, index: int, limit: float | None
+) -> Any:
     """With a `limit`, the block comes back beside the result, if it is no larger than that."""
-    for step in steps:
+    for step in steps[n_done:]:
         block = step(block)
     with reusing_memory():
         visit = _Visit(function(block), getattr(block, "checksum", None), {})

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Graph = dict[Any, Any]
 
 _GATHERED_AT_ONCE = 16
+_COPIED_BYTES = 2**24
 _uses_dask_cuda: "WeakKeyDictionary[Client, bool]" = WeakKeyDictionary()
 
 
@@ -41,6 +42,10 @@ class ThreadRunner:
     def place(self, values: dict[str, Any]) -> Graph:
         """Graph nodes for values that this process holds."""
         return {key: DataNode(key, value) for key, value in values.items()}
+
+    def share(self, value: Any, n_tasks: int) -> Any:
+        """What so many tasks can take as an argument in place of the value."""
+        return value
 
     def run(
         self, graph: Graph, results: Any, keep: Any, progress: Progress
@@ -91,6 +96,18 @@ class ClusterRunner:
             futures = self._client.scatter([values[key] for key in keys], hash=False)
             self._placed.update(zip(keys, futures, strict=True))
         return {key: Task(key, identity, future) for key, future in self._placed.items()}
+
+    def share(self, value: Any, n_tasks: int) -> Any:
+        """Each task would bring a copy of its own to the worker, and keep it for the whole pass."""
+        from distributed.protocol.pickle import dumps
+
+        buffers: list[Any] = []
+        n_bytes = len(dumps(value, buffer_callback=buffers.append))
+        if n_tasks * (n_bytes + sum(memoryview(each).nbytes for each in buffers)) < _COPIED_BYTES:
+            return value
+        (future,) = self._client.scatter([value], broadcast=True, hash=False)
+        self._futures[future.key] = future
+        return future
 
     def run(
         self, graph: Graph, results: Any, keep: Any, progress: Progress

@@ -185,7 +185,11 @@ class KernelQuantileRegression(IntervalMixin):
         )
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
-        given = None if _is_auto(self.alpha) else np.ones((1, np.size(self.quantile))) * self.alpha
+        given = (
+            None
+            if _is_auto(self.alpha)
+            else np.full((1, np.size(self.quantile)), self.alpha, float)
+        )
         return self._solve_path(data, columns, seed, given)
 
     def _solve_path(

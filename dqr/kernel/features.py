@@ -1,13 +1,14 @@
 """Nystrom features: the columns in which a kernel model is linear, and its norm a ridge."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dqr.arrays import beside, namespace, product
 from dqr.blocks.block import Block
-from dqr.blocks.forms import Dense, Factored, Mapped
+from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
+from dqr.kernel.forms import Factored, Mapped
 from dqr.typing import Array, Floats
 
 
@@ -42,7 +43,8 @@ class Nystrom(NamedTuple):
 
     def matrix(self, X: Matrix, like: Array) -> Matrix:
         """The features of X, after its intercept. Each tile is made when it is asked for."""
-        return X._replace(forms=(Mapped(X, self, beside(np.empty(0), like)),))
+        form: Any = Mapped(X, self, beside(np.empty(0), like))
+        return X._replace(forms=(form,))
 
     def on_demand(self, block: Block) -> Block:
         return block._replace(X=self.matrix(block.X, block.y))

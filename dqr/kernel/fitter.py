@@ -111,7 +111,8 @@ def _extrapolated(
 ) -> Fit:
     """Replicates have the same weights in every refit, and so extrapolate like the fit."""
     refits = simex.refits(stds, ridge.census.moments.n_rows, ridge.seed)
-    first, *others = ridge.map(data, [plain, *(partial(_after, r.step, plain) for r in refits)])
+    jobs: list[Callable[[Dataset], Fit]] = [partial(_after, each.step, plain) for each in refits]
+    first, *others = ridge.map(data, [plain, *jobs])
     params, deviations = first.curves.params.copy(), first.deviations.copy()
     for (_, share), other in zip(refits, others, strict=True):
         params += share * (other.curves.params - first.curves.params)

@@ -22,7 +22,7 @@ def solve(ridge: Ridge, ratios: Floats, pilot: Pilot, data: Dataset) -> Solution
         weighted = data.view(frozen.orthogonally_weighted) if iteration > 1 else data
         (solution,) = ridge.solve(ridge.featurise(weighted))
         solution.n_iter, fresh = iteration, frozen._replace(params=solution.params[None])
-        before, after = (each.orthogonally_weighted(block).w for each in (frozen, fresh))
+        before, after = (each.orthogonally_weighted(block).weights() for each in (frozen, fresh))
         change = np.sqrt(np.average(np.log(after / before) ** 2, weights=pilot.w))
         if change <= settled or not solution.converged:
             return solution

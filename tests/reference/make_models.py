@@ -42,6 +42,19 @@ def make_models():
         "smoothed": dqr.QuantileRegression([0.1, 0.9], formula="y ~ a + b", smoothing="auto"),
         "robust": dqr.RobustRegression("huber", formula="y ~ a + city", inference="iid"),
         "splines": dqr.QuantileRegression(0.6, formula=f"np.log(y) ~ {splines}"),
+        "penalised": dqr.PenalizedQuantileRegression(
+            [0.3, 0.7], formula="y ~ a + b + city + C(month)", penalty="group_scad"
+        ),
+        "search": dqr.GridSearchCV(
+            dqr.PenalizedQuantileRegression(formula="y ~ a + b"), {"alpha": [0.01, 0.1]}, cv=3
+        ),
+        "kernel": dqr.KernelQuantileRegression(
+            [0.2, 0.8],
+            formula="y ~ a + city",
+            x_error_std={"a": 0.1},
+            n_landmarks=20,
+            inference=dqr.Bootstrap(20, "score"),
+        ),
     }
 
 
@@ -50,6 +63,9 @@ def results(model, rows):
     found = {"predictions": model.predict(rows[:10]), "score": model.score(rows)}
     if hasattr(model, "stderr_"):
         found["stderr"] = model.stderr_
+    if hasattr(model, "gradient"):
+        found["gradient"] = model.gradient(rows[:10])
+        found["bands"] = model.quantile_interval(rows[:10])
     if hasattr(model, "calibration_"):
         found["intervals"] = model.predict_interval(rows[:10])
     return {name: np.asarray(values).tolist() for name, values in found.items()}
