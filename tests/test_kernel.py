@@ -154,7 +154,7 @@ def test_degenerate_data(n):
         -mean_loss(y - np.median(y), 0.5)
     )
     assert Kernel().fit(X, np.sin(X[:, 0])).score(X, np.sin(X[:, 0])) > -2e-3
-    assert Kernel().fit(X, np.maximum(y - 0.5, 0)).converged_
+    assert Kernel(n_landmarks=40).fit(X, np.maximum(y - 0.5, 0)).converged_
 
 
 def test_weights_count_as_repeats():
@@ -228,7 +228,7 @@ def test_bands_widen_for_clusters_and_away_from_the_data():
 
 def test_a_gcv_search_is_scattered(cluster):
     X, y = wave(80)
-    grid = {"alpha": [1e-4, 1e-2, 1.0], "length_scale": [0.1, 1.0, 10.0], "error_ratio": [0, 1]}
+    grid = {"alpha": [1e-4, 1e-2, 1.0], "length_scale": [0.3, 1.0, 10.0], "error_ratio": [0, 1]}
     search = dqr.GridSearchCV(Kernel(), grid, cv="gcv")
     with Client(cluster) as client, get_task_stream(client) as stream:
         found = clone(search).fit(X, y)

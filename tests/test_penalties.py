@@ -79,7 +79,7 @@ def assert_optimal(model, X, y, optimum, w=None):
 @pytest.fixture
 def by_rows(monkeypatch):
     """Send small problems down the route of tall ones."""
-    monkeypatch.setattr(plan, "is_tall", lambda n, p: n > 12 * p)
+    monkeypatch.setattr(plan, "is_tall", lambda n, p, selects: n > 12 * p)
     monkeypatch.setattr(plan, "direct_rows", lambda p, tail: 30 * p)
     monkeypatch.setattr(plan, "affordable_band", lambda n, p, n_problems: 60 * p)
 

@@ -38,6 +38,7 @@ def deviations(
     noise = np.array([TIE_MARGIN * ridge.census.rounding(each) for each in params])
     residuals = ridge.nystrom.written_out(pilot.block).residuals(params)
     scales = np.maximum([pilot.scale(each) for each in residuals], noise)
+    noise = np.maximum(noise, 1e-6 * scales)  # under a ridge, rows on the fit are only near it
     widths = scales * [normal_width("hsheather", tau, n) for tau in taus]
     density = Density(params, noise, "epa", widths, None)
 

@@ -83,7 +83,7 @@ class Ridge(NamedTuple):
 
     @property
     def is_tall(self) -> bool:
-        return plan.is_tall(self.census.moments.n_rows, len(self.census.mean))
+        return plan.is_tall(self.census.moments.n_rows, len(self.census.mean), selects=False)
 
     def can_keep(self, data: Dataset) -> bool:
         """Whether the features are made once, and not in every pass."""

@@ -33,11 +33,14 @@ def dense_rows(p: int) -> int:
     return max(capacity(p), _FEWEST_ROWS_PER_COLUMN * min(p, max_columns()))
 
 
-def is_tall(n: int, p: int) -> bool:
-    """Whether a penalised fit should hold some rows of all columns, and not the reverse."""
+def is_tall(n: int, p: int, selects: bool) -> bool:
+    """Whether a penalised fit should hold some rows of all columns, and not the reverse.
+
+    Under a penalty that `selects`, few columns are in use, and so all rows are cheap for longer.
+    """
     if p > max_columns() or n < _FEWEST_ROWS_PER_COLUMN * p:
         return False
-    return n > min(30_000 + 100 * p, capacity(p))
+    return n > min(30_000 + 100 * p if selects else 4000 + 60 * p, capacity(p))
 
 
 def too_large(need: str) -> ValueError:

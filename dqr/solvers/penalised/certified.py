@@ -22,7 +22,7 @@ def solve(
     """Tasks at one quantile start from each other's fits, so give them in falling alpha."""
     census = tasks[0].census
     n, p = census.moments.n_rows, len(census.mean)
-    if plan.is_tall(n, p):
+    if plan.is_tall(n, p, any(task.penalty.strengths.any() for task in tasks)):
         return tall.solve(data, columns, tasks, max_iter, seed)
     if is_small(census.n_bytes) and not isinstance(data, MemoryDataset):
         data = MemoryDataset(collect(data))

@@ -59,8 +59,10 @@ class HeldRows:
 
         gap, residuals = np.inf, self._residuals(params)
         held = np.abs(residuals) < blur  # which takes in ties, however many
-        for _ in range(_MAX_BANDS):
+        for attempt in range(_MAX_BANDS):
             held |= self._nearest(residuals, params, size)
+            if attempt and 3 * held.sum() > n == self._capacity:  # rows crowd the fit
+                held[:] = True
             if held.sum() > self._capacity:
                 raise plan.too_large(f"{held.sum():,} rows of {p:,} columns")
             moved, slopes, gap = self._solve_band(penalty, params, residuals, held)
@@ -87,9 +89,9 @@ class HeldRows:
         Also returns the size of a band for the last steps, and of residuals that may yet be zero.
         """
         n, p, tau = len(self._y), len(params), self._task.tau
-        share = min((n * p) ** (2 / 3) + 3 * p / min(tau, 1 - tau), 0.7 * self._capacity) / n
+        share = min(0.45 * (n * p) ** (2 / 3) + 3 * p / min(tau, 1 - tau), 0.7 * self._capacity) / n
         chances = np.minimum(share * self._reach * self._w / self._usual_weight, 1.0)
-        if share > 0.4 and n == self._capacity:
+        if share > 0.6 and n == self._capacity:
             chances[:] = 1.0
         rows = np.flatnonzero(np.random.default_rng(0).random(n) < chances)
         X, w = self._X.take(rows).dense(self._y), self._w[rows] / chances[rows]
@@ -102,7 +104,9 @@ class HeldRows:
             extent, mu = new_extent, small.typical_size(left, noise) / 100
             u = penalised.approach(Z, left, tau, penalty, u, 30 * mu, mu)
             left = residuals - (u - start) @ Z
-        drift = np.sqrt(p * tau * (1 - tau) * n * (n / len(rows) - 1))
+        # Columns that the penalty holds at zero add nothing to the sample's error.
+        n_free = ((penalty.strengths * penalty.norms(u) > 10 * mu) | (penalty.strengths == 0)).sum()
+        drift = np.sqrt(n_free * tau * (1 - tau) * n * (n / len(rows) - 1))
         size = _MARGIN * drift + 4 * p + len(rows) / 16
         return self._moved(params, u), size, mu / float(np.median(w))
 
@@ -138,8 +142,9 @@ class HeldRows:
 
     def _coordinates(self, X: Floats, w: Floats) -> Floats:
         """Weighted rows, centred, in the penalty's scales, and transposed."""
-        Z = np.subtract(X.T, np.outer(self._task.census.mean, X[:, 0]), order="C")
-        Z /= self._task.penalty.scales[:, None]
+        Z = np.multiply.outer(-self._task.census.mean, X[:, 0])
+        Z += X.T
+        Z *= 1 / self._task.penalty.scales[:, None]
         Z *= w
         return Z
 

@@ -22,7 +22,7 @@ from dqr.solvers.penalised.task import Answer, Task
 from dqr.solvers.problem import TIE_MARGIN
 from dqr.typing import Floats, Indices, Mask
 
-_FIRST_COLUMNS = 30
+_FIRST_COLUMNS = 24
 _NEARLY_IN = 0.8  # of the strength; such columns join early, which saves rounds
 
 

@@ -16,6 +16,8 @@ from dqr.typing import Floats
 
 _MAX_STEPS = 80
 _STEPS_PAST_THE_GOAL = 4
+_TRIAL_STEPS = 6
+_RUNGS = 300.0 ** np.arange(6)
 _FEASIBLE = 1e-11  # of a column's summed sizes
 
 
@@ -50,13 +52,16 @@ def minimise(
     crisp = enough / (20 if penalty.groups is not None else 2000)
     rounding = _FEASIBLE * np.abs(Z).sum(axis=1)
     best = Optimum(u0, np.zeros(len(y)), np.inf)
-    # Joining the path low down saves steps, but fails if the optimum is far away.
-    for first in (mu, 1e2 * mu, 1e5 * mu, 1e9 * mu):
+    free = np.flatnonzero((penalty.strengths == 0) & (penalty.ridge == 0))
+    for first in (mu, 1e5 * mu):  # a path that is joined higher up is longer, and better centred
         n_crisp = 0
         for u, loss, reached in _follow_path(Z, y, tau, penalty, u0, max(first, enough), crisp):
             if reached > 100 * enough:
                 continue
             gradient = np.dot(Z, loss.slopes)
+            if (np.abs(gradient[free]) > rounding[free]).any():
+                loss.balance(free)
+                gradient = np.dot(Z, loss.slopes)
             for snapped in _with_zeros(penalty, u, gradient, goal):
                 gap = hinges.gap(loss.state, y - (snapped - u0) @ Z)
                 gap += _penalty_gap(penalty, snapped, gradient, rounding)
@@ -118,7 +123,23 @@ def _step(
 def _follow_path(
     Z: Floats, y: Floats, tau: float, penalty: Penalty, u: Floats, mu: float, mu_final: float
 ) -> Iterator[tuple[Floats, Loss, float]]:
-    """The iterates, with the barrier weight that each has reached."""
+    """The iterates, with the barrier weight that each has reached.
+
+    Joining the path low down saves steps. If the optimum is far away, the weight rises instead of
+    falling, and the path is joined again higher up.
+    """
+    for first in mu * _RUNGS:
+        for k, iterate in enumerate(_iterates(Z, y, tau, penalty, u, first, mu_final)):
+            if k == _TRIAL_STEPS and iterate[2] > first / 2 > mu_final and first < mu * _RUNGS[-1]:
+                break
+            yield iterate
+        else:
+            return
+
+
+def _iterates(
+    Z: Floats, y: Floats, tau: float, penalty: Penalty, u: Floats, mu: float, mu_final: float
+) -> Iterator[tuple[Floats, Loss, float]]:
     loss, strengths = Loss(Z, y, tau, mu), penalty.strengths
     if len(Z) > len(y):
         loss = DampedLoss(Z, y, tau, mu, float(np.abs(y).mean() + np.abs(u[1:] @ Z[1:]).mean()))
@@ -129,12 +150,15 @@ def _follow_path(
     if penalty.groups is not None and len(columns := np.flatnonzero(~alone & (strengths > 0))):
         terms.append(Norms(columns, penalty.groups[columns], strengths[columns], u, mu))
 
-    infeasibility, floor = mu, mu_final
+    infeasibility, floor, reached = mu, mu_final, [mu]
     for _ in range(_MAX_STEPS):
         u, mu, infeasibility = _step(terms, penalty.ridge, u, (mu, infeasibility, floor))
         if not mu > 0:
             return
-        yield u, loss, max(mu, infeasibility)
+        reached.append(max(mu, infeasibility))
+        yield u, loss, reached[-1]
+        if reached[-_TRIAL_STEPS:][0] / 2 < reached[-1] < 1e-5 * reached[0]:
+            return  # rounding lets it get no further
         if mu <= mu_final:  # from here on, steps stay at this weight and only mend the dual
             floor = 100 * mu
 

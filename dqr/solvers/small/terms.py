@@ -37,6 +37,15 @@ class Loss(_Hinges):
     def slopes(self) -> Floats:
         return self.state[hinges.A] - (1 - self._tau)
 
+    def balance(self, columns: Indices) -> None:
+        """Take out the gradient that rounding has left in some columns, if the slopes have room."""
+        Z, a, s = self._Z[columns], self.state[hinges.A], self.state[hinges.S]
+        room = np.minimum(a, s)
+        shares = np.linalg.lstsq((Z * room) @ Z.T, Z @ self.slopes)[0] @ Z
+        if np.abs(shares).max() < 0.5:
+            a -= room * shares
+            s += room * shares
+
     def curvature(self) -> Floats:
         weights = self._weights()
         if self._scaled is None:
