@@ -114,7 +114,9 @@ def test_random_problems(n, kinds, noise, tau, rounded, weighted, intercept, n_c
         model = QuantileRegression(tau, fit_intercept=intercept, random_state=seed)
         model.fit(given_X, y, w)
     loss = mean_loss(y - X @ model.coef_ - model.intercept_, tau, w)
-    assert loss == pytest.approx(optimal_loss(X, y, tau, w, intercept), rel=1e-9, abs=1e-9)
+    last_digit = np.spacing(np.abs(X * model.coef_).max())  # no float64 fit can be nearer
+    optimum = optimal_loss(X, y, tau, w, intercept)
+    assert loss == pytest.approx(optimum, rel=1e-9, abs=max(1e-9, last_digit))
     assert model.converged_
 
 
