@@ -51,8 +51,9 @@ def as_float(array: Array) -> Array:
 
 
 def product(a: Array, b: Array) -> Array:
-    # NumPy's `@` holds the GIL whenever the *result* is small, however long the sum.
-    return np.dot(a, b) if isinstance(a, np.ndarray) else a @ b
+    # NumPy's `@` holds the GIL whenever the *result* is small, however long the sum. But its `dot`
+    # first copies an operand that has gaps, as a tile of a data frame does, and that is worse.
+    return np.dot(a, b) if isinstance(b, np.ndarray) and b.flags.forc else a @ b
 
 
 def weighted_gram(Z: Array, weights: Array) -> Array:

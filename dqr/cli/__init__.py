@@ -1,5 +1,6 @@
 """The `dqr` command. Nothing heavy is imported until the arguments have been read."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 
 from dqr.cli.arguments import make_parser
 from dqr.cli.messages import describe, say
@@ -17,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with _interruptible() as signals, warnings.catch_warnings():
         warnings.showwarning = lambda warning, *_, **__: say(f"warning: {describe(warning)}")
         try:
-            import_module(f"dqr.cli.{args.command}").run(args)
+            _import(f"dqr.cli.{args.command}").run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # as from `| head`; Python would report it again on exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -28,6 +30,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             say("interrupted" if signals else f"error: {describe(error)}")
             return 128 + signals[0] if signals else 1
     return 0
+
+
+def _import(name: str) -> ModuleType:
+    """Imports are most of a small job, and a fifth of their time goes to collecting no garbage."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pandas as pd
 from dqr.blocks.forms import Codes, Dense, Form, Sparse
 from dqr.blocks.matrix import Matrix
 from dqr.data.levels import Levels, codes_of, is_categorical
-from dqr.data.partitions import Partition, column_values, is_sparse
+from dqr.data.partitions import Partition, column_values, columns_of, is_sparse
 from dqr.engine.dataset import Dataset
 
 INTERCEPT = "Intercept"
@@ -100,7 +100,7 @@ class Numbers(NamedTuple):
         return [1] * len(self.columns)
 
     def encode(self, X: pd.DataFrame) -> Form:
-        return Dense(numbers_of(X[list(self.columns)]))
+        return Dense(numbers_of(columns_of(X, self.columns)))
 
 
 class Factor(NamedTuple):

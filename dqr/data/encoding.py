@@ -10,7 +10,7 @@ from dqr.blocks.block import Block
 from dqr.blocks.checks import check_values, incomplete_rows, missing_error
 from dqr.data.designs import Design
 from dqr.data.groups import MISSING
-from dqr.data.partitions import Partition, as_vector, rows_of
+from dqr.data.partitions import Partition, as_vector, columns_of, rows_of
 
 
 def usable_rows(
@@ -18,8 +18,8 @@ def usable_rows(
 ) -> Partition:
     """Without rows of zero weight and, if `drop`, without those missing a value."""
     X, y, w, groups, first_row, _ = partition
-    if columns is not None and list(columns) != list(X.columns):
-        X = X[list(columns)]
+    if columns is not None:
+        X = columns_of(X, columns)
     keep, n_dropped = None, 0
     if drop:
         masks = [namespace(values).isnan(values) for values in (y, w) if values is not None]

@@ -64,7 +64,8 @@ class Response(NamedTuple):
         return self.expression.code
 
     def encode(self, X: pd.DataFrame) -> Any:
-        return self.expression.values(_widen(X[list(self.columns)]), self.state)
+        frame = X if self.expression.is_column else _widen(X[list(self.columns)])
+        return self.expression.values(frame, self.state)
 
 
 class Built(NamedTuple):
@@ -102,6 +103,10 @@ def formula_design(
     data: Dataset, formula: Formula, example: pd.DataFrame, max_levels: int
 ) -> Design:
     expressions = _expressions(formula.terms)
+    columns = _columns(expressions, example.columns)
+    response = Response(formula.response, State(), _columns([formula.response], example.columns))
+    if _is_just_numbers(formula, example):
+        return Design((Numbers(columns),), "1" in formula.terms, columns, response)
     learners = [each for each in formula.expressions if each.learnt_calls()]
     stand_in = _stand_in(example)
     maybe_factors = [
@@ -138,13 +143,17 @@ def formula_design(
         each: pd.Index(spec.encoder_state[each.code][1]["categories"], dtype=object)
         for each in found
     }
-    columns = _columns(expressions, example.columns)
-    return Design(
-        tuple(_terms(spec, levels, stand_in[list(columns)])),
-        "1" in formula.terms,
-        columns,
-        Response(formula.response, state, _columns([formula.response], example.columns)),
-    )
+    terms = tuple(_terms(spec, levels, stand_in[list(columns)]))
+    return Design(terms, "1" in formula.terms, columns, response._replace(state=state))
+
+
+def _is_just_numbers(formula: Formula, example: pd.DataFrame) -> bool:
+    """Whether it only lists numeric columns, so that there is nothing to learn or to build."""
+    factors = [term.factors for term in formula.terms if term != "1"]
+    if not factors or max(map(len, factors)) > 1 or len(factors) + 1 != len(formula.expressions):
+        return False
+    kinds = {name: dtype.kind for name, dtype in example.dtypes.items()}
+    return all(each.is_column and kinds[each.code] in "iuf" for each in formula.expressions)
 
 
 def unfitted_spec(

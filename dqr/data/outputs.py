@@ -13,7 +13,14 @@ from dqr.arrays import beside, current_device_of, namespace
 from dqr.blocks.checks import check_columns
 from dqr.blocks.matrix import Matrix
 from dqr.data.designs import Design
-from dqr.data.partitions import as_features, device_reference, is_foreign_table, is_lazy, rows_of
+from dqr.data.partitions import (
+    as_features,
+    columns_of,
+    device_reference,
+    is_foreign_table,
+    is_lazy,
+    rows_of,
+)
 from dqr.data.source import Inputs, conform
 from dqr.engine.dataset import split_rows
 from dqr.engine.threads import single_threaded_blas, thread_map
@@ -39,7 +46,9 @@ def map_rows(function: RowFunction, X: Any, estimator: str) -> Any:
         with current_device_of(device_reference(inputs.X)):
             values = _in_threads(inputs.X, function)
         return import_module("torch").from_dlpack(values) if is_torch_array(X) else values
-    result = _labelled(_in_threads(inputs.X[columns], function), inputs.X.index, function)
+    result = _labelled(
+        _in_threads(columns_of(inputs.X, columns), function), inputs.X.index, function
+    )
     if not is_foreign_table(X):
         return result
     library = import_module(type(X).__module__.partition(".")[0])

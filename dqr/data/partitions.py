@@ -1,6 +1,6 @@
 """X, y and weights of any kind, cut into partitions whose rows correspond."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -120,6 +120,10 @@ def rows_of(values: Any, rows: Any) -> Any:
     if is_sparse(values):
         return values[rows]
     return values[rows, ...] if isinstance(rows, slice) else take_rows(values, rows)
+
+
+def columns_of(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:
+    return frame if list(names) == list(frame.columns) else frame[list(names)]
 
 
 def device_reference(X: Any) -> Array:

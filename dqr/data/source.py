@@ -16,6 +16,7 @@ from dqr.data.partitions import (
     Named,
     Partition,
     as_features,
+    columns_of,
     device_reference,
     is_lazy,
     on_device,
@@ -107,17 +108,18 @@ def training_data(
 
         if columns is None:
             raise ValueError("A formula needs a data frame, whose columns it can name.")
-        parsed = Formula.parse(formula, columns, list(inputs.example.columns), intercept)
-        columns = list(parsed.columns)
+        available = list(inputs.example.columns)
+        parsed = Formula.parse(formula, columns, available, intercept)
+        columns = [name for name in available if name in parsed.columns]  # so, often no copy
     else:
         width = inputs.example.shape[1] if columns is None else len(columns)
         _check_width(intercept + width, max_columns)
 
     with _open(inputs, columns, handling) as data:
         if parsed is not None:
-            design = formula_design(data, parsed, inputs.example[columns], max_columns)
+            design = formula_design(data, parsed, columns_of(inputs.example, columns), max_columns)
         elif columns is not None:
-            design = table_design(data, inputs.example[columns], intercept, max_columns)
+            design = table_design(data, columns_of(inputs.example, columns), intercept, max_columns)
         else:
             design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
         _check_width(len(design.names), max_columns)
@@ -171,13 +173,15 @@ def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) ->
     elif inputs.on_device:
         data = MemoryDataset([pair(X, y, w, groups)])
     else:
-        whole = pair(X, y, w, groups)[:4]
-        cuts = split_rows(X.shape[0], X.shape[1] if columns is None else len(columns))
+        vectors = pair(X, y, w, groups)[1:4]
+        X = X if columns is None else columns_of(X, columns)
+        whole, cuts = (X, *vectors), split_rows(*X.shape)
         data = MemoryDataset(
             [Partition._make([*(rows_of(v, cut) for v in whole), cut.start, 0]) for cut in cuts]
         )
     with data, nullcontext() if is_lazy(X) else current_device_of(device_reference(X)):
-        if handling.drop or w is not None or groups is not None or columns is not None:
+        selects = columns is not None and columns != list(X.columns)
+        if selects or handling.drop or w is not None or groups is not None:
             name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
             data.amend(partial(usable_rows, columns=columns, drop=handling.drop, weight_name=name))
         yield data

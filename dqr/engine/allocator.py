@@ -6,10 +6,11 @@ on page faults. So the setting is lifted while a pass's function runs, and put b
 """
 
 import ctypes
-import os
-import sys
+import platform
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+
+import psutil
 
 from dqr.engine.threads import SharedSetting
 
@@ -17,17 +18,28 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _DEFAULT_MMAP_THRESHOLD, _LARGEST_TILE = 2**17, 2**24
 
 
+@cache
+def _trimming() -> tuple[ctypes.CDLL, int] | None:
+    """glibc and its threshold, if this process started with one.
+
+    `os.environ` will not do: starting a cluster sets the variable in the client's too.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    threshold = psutil.Process().environ().get("MALLOC_TRIM_THRESHOLD_", "")
+    return (ctypes.CDLL(None), int(threshold)) if threshold.isdigit() else None
+
+
 def _keep_freed_memory() -> Callable[[], object]:
-    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    libc: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
-    if not (threshold.isdigit() and hasattr(libc, "malloc_trim")):
+    if (trimming := _trimming()) is None:
         return lambda: None
+    libc, threshold = trimming
     libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_TILE)
     libc.mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_TILE)
 
     def restore() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD)
-        libc.mallopt(_M_TRIM_THRESHOLD, int(threshold))
+        libc.mallopt(_M_TRIM_THRESHOLD, threshold)
         libc.malloc_trim(0)
 
     return restore
