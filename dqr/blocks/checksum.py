@@ -10,6 +10,10 @@ from dqr.typing import Array
 
 def with_checksum(block: Block) -> Block:
     """It senses every value and its pairing with the rest of its row, but not the rows' order."""
+    return block._replace(checksum=sum(_fingerprint(tile) for _, tile in block.tiles(8)))
+
+
+def _fingerprint(block: Block) -> int:
     xp = namespace(block.y)
     rows = _bits(block.y) + (1 if block.w is None else 3 * _bits(block.w))
     if block.groups is not None:
@@ -21,11 +25,11 @@ def with_checksum(block: Block) -> Block:
         elif isinstance(form, Sparse):
             rows += _bits(form.values @ xp.linspace(1, 2, form.width))
         else:
-            rows += _bits(form.values).sum(axis=1, dtype=np.uint64)
+            rows += xp.einsum("ij->i", _bits(form.values))  # `sum` is slow along short rows
     # Round numbers differ only in their high bits, which a product would push out.
     rows ^= rows >> 32
-    return block._replace(checksum=int((rows * rows * rows).sum()))
+    return int((rows * rows * rows).sum())
 
 
 def _bits(values: Array) -> Array:
-    return values.view(f"u{values.dtype.itemsize}")
+    return values.view(np.uint64)

@@ -59,7 +59,8 @@ def fit(data: Dataset, columns: Columns, settings: Settings) -> Fit:
     n_rows, weight, weight_squares, *_ = census.moments
     pilot = Pilot.draw(data, n_rows, max(PILOT_ROWS, 4 * (n_landmarks or 0)), seed)
     if alphas is None or length_scales is None or ratios is None:
-        tuning = tune(pilot, taus, length_scales, n_rows, seed)
+        effort = min(int(np.clip(2 * np.sqrt(n_rows), 64, 200)), n_landmarks or _MOST_LANDMARKS)
+        tuning = tune(pilot, taus, length_scales, effort, seed)
         length_scales = tuning.length_scales
         if alphas is None:
             alphas = tuning.penalties[None] * weight_squares / weight**2

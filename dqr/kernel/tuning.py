@@ -40,15 +40,14 @@ class Tuning(NamedTuple):
 
 
 def tune(
-    pilot: Pilot, taus: Floats, length_scales: Floats | None, n_rows: int, seed: int
+    pilot: Pilot, taus: Floats, length_scales: Floats | None, n_landmarks: int, seed: int
 ) -> Tuning:
-    """Length scales that are given are kept. `n_rows`, of all the data, sets the effort."""
+    """Length scales that are given are kept."""
     spreads = pilot.spreads
     usual = np.where(spreads > 0, _USUAL * np.sqrt(np.count_nonzero(spreads)) * spreads, IGNORED)
     base = usual if length_scales is None else length_scales
     x = np.clip(pilot.X - pilot.centre, -_FAR * spreads, _FAR * spreads) / base
     x = np.clip(x, -10 * _FAR, 10 * _FAR)
-    n_landmarks = int(np.clip(2 * np.sqrt(n_rows), 64, 200))
     z = x[pivots(x * (4 if length_scales is None else 1), pilot.w, n_landmarks, 0.0, seed)[0]]
 
     y = pilot.y - pilot.intercept * pilot.quantiles(pilot.y, [0.5])
