@@ -11,10 +11,11 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from distributed import LocalCluster
+from dask.task_spec import Task
+from distributed import LocalCluster, get_task_stream
 
 from dqr import QuantileRegression
-from dqr.engine.graph import GraphDataset
+from dqr.engine.graph import GraphDataset, Source
 from tests.conftest import LOOPBACK
 
 pytestmark = pytest.mark.usefixtures("never_direct")
@@ -174,3 +175,24 @@ def test_data_that_the_user_scattered_and_lost(client):
     client.restart_workers(list(client.nthreads()))
     with pytest.raises(RuntimeError, match="lost part of the input"):
         fit(X, np.arange(100.0))
+
+
+def when_and_with_which(argument, block):
+    time.sleep(0.01)
+    return [(time.time(), os.getpid(), id(argument))]
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_pass_leaves_nothing_waiting_on_the_workers(client, keeps):
+    """No partition outlives its task, no result waits for its turn, and arguments go once."""
+    tasks = {("part", i): Task(("part", i), np.zeros, 100) for i in range(40)}
+    with dask.config.set({"dqr.memory.resident": 0}):
+        data = GraphDataset(Source(tasks, list(tasks), {}))
+    with data:
+        if not keeps:
+            data.reduce(len)
+        with get_task_stream(client) as stream:
+            visits = data.reduce(partial(when_and_with_which, np.zeros(2**17)))
+    assert not [task for task in stream.data if "part" in str(task["key"])]
+    assert np.corrcoef([visit[0] for visit in visits], range(40))[0, 1] > 0.8
+    assert len({visit[1:] for visit in visits}) <= 2

@@ -142,7 +142,7 @@ class GraphDataset(Dataset):
             # Blocks are about alike, so block i fits if i + 1 like it would.
             limit = None if self._settled else self.room / (i + 1 + self._reserve)
             label, slot = ("read", _Slot(reads[i], 0)) if i in reads else ("visit", self._slots[i])
-            results.append(then(label, i, call, visit, *slot, i, limit))
+            results.append(then(label, i, call, visit, slot.handle, slot.n_steps, i, limit))
 
         if not self._settled:
             visits = list(enumerate(map(TaskRef, results)))

@@ -114,7 +114,10 @@ class InferenceMixin(LinearEstimator):
                 band = self.conf_int(level, kind == "uniform")
                 bands[f"{100 * level:g}% {kind}"] = band.reshape(len(self._taus), -1, 2)
         columns = {term: names.index(term) for term in terms}
-        return coefficient_plot(self._taus, np.atleast_2d(self.params_), columns, bands)
+        figure = coefficient_plot(self._taus, np.atleast_2d(self.params_), columns, bands)
+        for axes in figure.axes:
+            axes.xaxis.set_visible(hasattr(self, "quantile"))  # a robust fit has none
+        return figure
 
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
@@ -136,9 +139,7 @@ class InferenceMixin(LinearEstimator):
     def _constraints(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats]:
         names = self.term_names_
         if hypothesis is None:
-            redundant = (np.atleast_2d(self.params_) == 0).all(
-                axis=0
-            ) & self._inferred.undefined.all(axis=0)
+            redundant = ((np.atleast_2d(self.params_) == 0) & self._inferred.undefined).all(axis=0)
             hypothesis = np.eye(len(names))[~redundant][self._design.intercept :]
         if np.asarray(hypothesis).dtype.kind in "fiub":
             matrix = np.atleast_2d(hypothesis).astype(float)

@@ -156,15 +156,13 @@ def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> Flo
         directions = Z / (np.sqrt(np.einsum("ji,ji->i", Z, Z)) + 1e-6)
         values, vectors = np.linalg.eigh(directions @ directions.T)
         if (gone := values <= 1e-12 * values[-1]).any():
-            lost = np.linalg.norm(basis @ vectors[:, gone], axis=1) > 1e-6 * np.linalg.norm(
-                basis, axis=1
-            )
+            lengths = np.linalg.norm(basis, axis=1)
+            lost = np.linalg.norm(basis @ vectors[:, gone], axis=1) > 1e-6 * lengths
             basis, Z = basis @ vectors[:, ~gone], vectors[:, ~gone].T @ Z
     vertex = small.minimise(Z, residuals, band.tau, band.noise) if len(Z) else None
     step = basis @ (vertex.step if vertex else np.zeros(0))
-    if (vertex and vertex.gap == np.inf) or not shared.reach.largest_move(step[None])[
-        0
-    ] < band.width:
+    stays_in_band = shared.reach.largest_move(step[None])[0] < band.width
+    if not stays_in_band or (vertex and vertex.gap == np.inf):
         return None
     return np.where(lost, np.nan, step)
 

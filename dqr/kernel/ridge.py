@@ -118,11 +118,8 @@ class Ridge(NamedTuple):
 
     def map(self, data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
         """`map_fits`, with no more side by side than leaves each room for this many columns."""
-        n_bytes, n_at_once = self.census.n_bytes, len(jobs)
-        if not is_small(n_bytes):
-            n_at_once = max(plan.max_columns() ** 2 // (2 * len(self.census.mean) + 10) ** 2, 1)
-        waves = (jobs[start : start + n_at_once] for start in range(0, len(jobs), n_at_once))
-        return [result for wave in waves for result in map_fits(data, wave, n_bytes)]
+        room = plan.max_columns() ** 2 // (2 * len(self.census.mean) + 10) ** 2
+        return map_fits(data, jobs, self.census.n_bytes, room)
 
     def _survey(self, features: Dataset, tail: float) -> tuple[Overview, Sample]:
         """One pass in which no tile's features are written out, unlike in the usual survey."""
