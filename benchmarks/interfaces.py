@@ -50,7 +50,7 @@ def make_table(n):
 
 
 def quickly(function):
-    return best_time(function, budget=0.2, most=10)[0]
+    return best_time(function, budget=0.4, most=20)[0]
 
 
 def in_python(name, X, y, formula=None):

@@ -232,6 +232,7 @@ def with_lines(text, position, *lines):
         lambda text: text.replace(",", "\t"),
         lambda text: text.replace(",", " , "),
         lambda text: text.replace("\n-", "\n\N{MINUS SIGN}"),
+        lambda text: text.replace("Oslo", "Oslo\N{NO-BREAK SPACE}", 3),
         lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n"),
         lambda text: with_lines(text, 0, "Prices, by city", "Exported in May", ""),
         lambda text: with_lines(text + ",,,,,,\n\n", 5, "", ",,,,,,").replace(",", ";"),

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from io import TextIOWrapper
 from types import ModuleType
 
 from dqr.cli.arguments import make_parser
@@ -16,6 +17,8 @@ from dqr.cli.messages import describe, say
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as files are, whatever a batch job's locale
     with _interruptible() as signals, warnings.catch_warnings():
         warnings.showwarning = lambda warning, *_, **__: say(f"warning: {describe(warning)}")
         try:

@@ -133,7 +133,8 @@ class CsvFiles:
     def _parse(self, dialect: _Dialect, columns: list[str]) -> Any:
         """Strictly: a row that does not fit the header is an error, and is never skipped."""
         types = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in dialect.header)
-        cells = ", ".join(f"nullif(trim({name}), '') AS {name}" for name in map(quoted, columns))
+        cell = "nullif(trim(replace({0}, '\N{NO-BREAK SPACE}', ' ')), '') AS {0}"
+        cells = ", ".join(cell.format(quoted(name)) for name in columns)
         filled = " OR ".join(f"trim({quoted(name)}) <> ''" for name in dialect.header)
         if len(dialect.header) > 1:  # after a blank line, DuckDB gives the header as a row too
             same = (f"trim({quoted(name)}) = {literal(name)}" for name in dialect.header)

@@ -33,7 +33,8 @@ class Spelling(NamedTuple):
     def of(cls, args: Namespace) -> Self:
         if args.thousands == args.decimal:
             raise ValueError(f"--thousands and --decimal are both {args.decimal!r}.")
-        return cls(args.decimal, args.thousands, args.date_format, args.na or ["NA"])
+        thousands = args.thousands.replace("\N{NO-BREAK SPACE}", " ")  # as in the cells
+        return cls(args.decimal, thousands, args.date_format, args.na or ["NA"])
 
 
 def write_typed(text: Any, roles: Mapping[str, Role], spelling: Spelling, path: Path) -> None:

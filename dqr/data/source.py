@@ -116,12 +116,12 @@ def training_data(
         _check_width(intercept + width, max_columns)
 
     with _open(inputs, columns, handling) as data:
-        if parsed is not None:
-            design = formula_design(data, parsed, columns_of(inputs.example, columns), max_columns)
-        elif columns is not None:
+        if columns is None:
+            design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
+        elif parsed is None:
             design = table_design(data, columns_of(inputs.example, columns), intercept, max_columns)
         else:
-            design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
+            design = formula_design(data, parsed, columns_of(inputs.example, columns), max_columns)
         _check_width(len(design.names), max_columns)
         _into_blocks(data, inputs, design, handling)
         yield data, design
