@@ -238,7 +238,7 @@ def with_lines(text, position, *lines):
         lambda text: with_lines(text + ",,,,,,\n\n", 5, "", ",,,,,,").replace(",", ";"),
         lambda text: text.replace(",0003", ",'0003").replace(",0009", ',"# a,\n""b"""'),
     ],
-    ids=["tabs", "spaces", "minus", "excel", "title", "empty rows", "quotes"],
+    ids=["tabs", "spaces", "minus", "no-break", "excel", "title", "empty rows", "quotes"],
 )
 def test_csv_as_people_save_it(change, fit, expected):
     Path("saved [1].csv").write_bytes(change(Path("rows.csv").read_text("utf-8")).encode())

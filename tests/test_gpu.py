@@ -22,6 +22,9 @@ pytestmark = pytest.mark.gpu
 
 PUBLIC = [getattr(dqr, name) for name in dqr.__all__]
 ESTIMATORS = [each() for each in PUBLIC if isinstance(each, type) and issubclass(each, Estimator)]
+for each in ESTIMATORS:
+    if hasattr(each, "n_landmarks"):  # hundreds would make the tied data slow
+        each.n_landmarks = 30
 ESTIMATORS += [dqr.QuantileRegression([0.1, 0.9]), dqr.QuantileRegression(solver="irls")]
 ESTIMATORS += [dqr.PenalizedQuantileRegression(penalty=name) for name in ("scad", "l2")]
 

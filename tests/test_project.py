@@ -84,6 +84,16 @@ def test_the_growth_example(tmp_path):
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [title.replace(" ", "-") for title in titles], (page.name, anchor)
+
+
 PAGES = sorted(
     page.name for page in (ROOT / "docs").glob("*.md") if "```python" in page.read_text()
 )
