@@ -58,7 +58,10 @@ def product(a: Array, b: Array) -> Array:
 
 def weighted_gram(Z: Array, weights: Array) -> Array:
     """Z' diag(weights) Z, for weights of either sign."""
-    return product(Z.T, Z * weights[:, None])
+    xp = namespace(Z)
+    Z = Z * xp.sqrt(xp.abs(weights))[:, None]  # a symmetric product takes half the work
+    negative = take_rows(Z, where_true(weights < 0))
+    return product(Z.T, Z) - 2 * product(negative.T, negative)
 
 
 def row_sums(values: Array) -> Array:

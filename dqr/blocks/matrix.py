@@ -11,7 +11,7 @@ from dqr.blocks.forms import Form
 from dqr.typing import Array, Indices
 
 # Entries per tile. On a CPU a tile should stay in cache; on a GPU it should fill the card.
-HOST_TILE = 2**20
+HOST_TILE = 2**19
 DEVICE_TILE = 2**26
 
 

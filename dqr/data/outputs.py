@@ -70,10 +70,12 @@ def _map_lazily(function: RowFunction, X: Any, columns: list[Hashable] | None) -
     return X.map_blocks(partial(_map_array, function=function), meta=meta, **shape)
 
 
+@single_threaded_blas()  # Dask's threads have the cores already
 def _map_frame(frame: pd.DataFrame, function: RowFunction) -> Any:
     return _labelled(_apply(frame, function), frame.index, function)
 
 
+@single_threaded_blas()
 def _map_array(X: Any, function: RowFunction) -> Array:
     return _apply(as_features(X, min_rows=0), function)
 
