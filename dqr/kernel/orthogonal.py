@@ -17,17 +17,25 @@ def solve(ridge: Ridge, ratios: Floats, pilot: Pilot, data: Dataset) -> Solution
     # Many rows leave the curve less to gain from their weights, and make each solve dear.
     settled = _SETTLED * max(ridge.census.moments.n_rows / 1000, 1.0) ** 0.75
     frozen = KernelCurves(np.zeros((1, len(ridge.census.mean))), ridge.nystrom, ratios)
-    block, share, last = pilot.block, 1.0, np.inf
+    block, share, last = pilot.block, 1.0, None
     for iteration in range(1, ridge.max_iter + 1):
         weighted = data.view(frozen.orthogonally_weighted) if iteration > 1 else data
         (solution,) = ridge.solve(ridge.featurise(weighted))
         solution.n_iter, fresh = iteration, frozen._replace(params=solution.params[None])
         before, after = (each.orthogonally_weighted(block).weights() for each in (frozen, fresh))
-        change = np.sqrt(np.average(np.log(after / before) ** 2, weights=pilot.w))
+        move = np.log(after / before) * np.sqrt(pilot.w / pilot.w.sum())
+        change = float(np.linalg.norm(move))
         if change <= settled or not solution.converged:
             return solution
-        # Steep parts can swing to and fro, which shorter steps damp.
-        share, last = max(share / 2, 0.1) if change > last else min(1.2 * share, 1.0), change
+        share, last = share if last is None else _relaxed(share, last, move), move
         frozen = frozen._replace(params=frozen.params + share * (fresh.params - frozen.params))
     solution.converged, solution.gap = False, max(solution.gap, change * solution.loss)
     return solution
+
+
+def _relaxed(share: float, last: Floats, move: Floats) -> float:
+    """Steep parts can swing to and fro. Aitken's rule finds the share of a step to take."""
+    turn = last - move
+    if (along := float(last @ turn)) <= 0:
+        return min(1.5 * share, 1.0)
+    return float(np.clip(share * along / (turn @ turn), 0.02, 1.0))
