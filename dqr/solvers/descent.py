@@ -95,7 +95,8 @@ def descend(
     params, floor, gained = solution.params, _FIRST_FLOOR, 0.0
     here = yield params
     while True:
-        hessian, largest = at_least(here.hessian, floor * gauge.stiffness)
+        if here.hessian is not None:  # otherwise the last one still serves
+            hessian, largest = at_least(here.hessian, floor * gauge.stiffness)
         step, gain = rule.step(params, here.gradient, hessian)
         objective = here.loss + rule.penalty(params)
         solution.params, solution.loss, solution.gap = params, objective, max(gain, 0.0)

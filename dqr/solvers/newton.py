@@ -76,7 +76,10 @@ def _steps(
         band: BandRows = yield Band(fit.params, np.inf, capacity)
         X, y, w, *_ = band.held.drain()
     else:
-        if not is_narrow(gauge._replace(n_on_kink=gauge.n_on_kink * len(sample.y) / n), overview):
+        in_sample = gauge._replace(n_on_kink=gauge.n_on_kink * len(sample.y) / n)
+        # A slight smoothing moves the sample's fit by less than one cheap pass would gain.
+        is_slight = overview.passes_are_cheap and np.min(loss.kink) < 0.2 * gauge.scale
+        if not (is_slight or is_narrow(in_sample, overview)):
             sampling_error = basis.rank / len(sample.y)
             fit.params = on_sample(fit.params).minimise(gauge, sampling_error, MAX_ITER).params
             gauge = gauge._replace(rounding=overview.rounding(fit.params))
@@ -84,13 +87,16 @@ def _steps(
 
     rule: Rule = HeldRule(loss, X, y, w, basis, gauge) if len(y) else NewtonRule(basis.matrix)
     rate, last_gap = hessian_rate(gauge, overview, sample, problem.n_problems), np.inf
+    is_broad, reused = gauge.n_on_kink == np.inf, False
+    # Near the optimum the Hessian barely changes, and in memory it is a third of a pass.
+    may_reuse = is_broad and overview.passes_are_cheap and not len(y)
 
     def request(params: Floats) -> Expand:
-        nonlocal rate, last_gap
+        nonlocal rate, last_gap, reused
         # Under a broad loss, only too thin a Hessian makes for slow progress.
-        if gauge.n_on_kink == np.inf and _SLOW * last_gap < fit.gap < last_gap:
+        if is_broad and not reused and _SLOW * last_gap < fit.gap < last_gap:
             rate *= 8
-        last_gap = fit.gap
-        return Expand(params, loss, basis.matrix, rate)
+        reused, last_gap = may_reuse and fit.gap < _SLOW * last_gap < np.inf, fit.gap
+        return Expand(params, loss) if reused else Expand(params, loss, basis.matrix, rate)
 
     yield from in_passes(descend(fit, rule, gauge, tol), request)
