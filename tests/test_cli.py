@@ -30,6 +30,9 @@ from tests.reference.make_models import make_rows
 FORMULA = "y ~ a + city + C(month) + day"
 TAU = 0.3137
 
+# Python hides these from users, and pytest would put other libraries' on the command's stderr.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
 
 @pytest.fixture(scope="module")
 def rows():
