@@ -188,6 +188,10 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _labels(self) -> list[str]:
         return [quantile_label(tau) for tau in self._taus]
 
+    @property
+    def _interval_labels(self) -> list[str]:
+        return [f"{label} {end}" for label in self._labels for end in ("lower", "upper")]
+
     def _facts(self) -> dict[str, str]:
         dropped = f" ({self.n_dropped_:,} dropped for missing values)" if self.n_dropped_ else ""
         smoothness = self._smoothness()

@@ -61,8 +61,7 @@ class InferenceMixin(LinearEstimator):
             multiples=covariance.critical_values(level, uniform=False),
             unknown=unknown,
         )
-        labels = [f"{label} {end}" for label in self._labels for end in ("lower", "upper")]
-        return self._map_rows(X, tile, labels)
+        return self._map_rows(X, tile, self._interval_labels)
 
     def wald_test(
         self,

@@ -17,6 +17,7 @@ from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.exceptions import InferenceWarning
 from dqr.inference.covariance import Covariance
+from dqr.inference.infer import size_doubts
 from dqr.inference.methods import Bootstrap
 from dqr.kernel import fitter
 from dqr.kernel.features import KernelCurves
@@ -31,7 +32,6 @@ from dqr.typing import Floats
 
 _TOL = 1e-9
 _MAX_ITER = 4 * certified.MAX_ITER  # orthogonal weights can take many refreshes
-_FEWEST_ROWS, _FEWEST_CLUSTERS = 5, 20
 _PLOTTED_ROWS, _PLOTTED_STEPS = 3000, 200
 
 
@@ -125,8 +125,7 @@ class KernelQuantileRegression(IntervalMixin):
 
         They say where the true quantile is, not where a new observation will fall.
         """
-        labels = [f"{label} {end}" for label in self._labels for end in ("lower", "upper")]
-        return self._map_rows(X, self._band(level), labels)
+        return self._map_rows(X, self._band(level), self._interval_labels)
 
     def plot(self, X: Any, y: Any = None, column: int | str = 0, level: float = 0.95) -> Any:
         """A matplotlib figure of the curves and their bands, over a sample of the rows.
@@ -203,11 +202,8 @@ class KernelQuantileRegression(IntervalMixin):
         if settings.bootstrap is None:
             return outcome
         covariance = Covariance.of_draws(settings.bootstrap.method, deviations, census.n_clusters)
-        doubts = []
-        if census.moments.n_rows * min(taus.min(), 1 - taus.max()) < _FEWEST_ROWS:
-            doubts.append("Too few rows lie beyond the quantile for reliable bands.")
-        if census.n_clusters is not None and census.n_clusters < _FEWEST_CLUSTERS:
-            doubts.append(f"{census.n_clusters} clusters are too few for reliable bands.")
+        n_beyond = census.moments.n_rows * min(taus.min(), 1 - taus.max())
+        doubts = size_doubts(n_beyond, census.n_clusters, "bands")
         warnings = [InferenceWarning(" ".join(doubts))] if doubts else []
         return outcome._replace(covariance=covariance, warnings=warnings)
 
@@ -215,10 +211,10 @@ class KernelQuantileRegression(IntervalMixin):
         if len(columns.names) == columns.intercept:
             raise ValueError("A kernel model needs a column besides the intercept.")
 
-        def numbers(name: str, values: Any, default: float = 0.0) -> Any:
+        def numbers(name: str, values: Any) -> Any:
             if _is_auto(values):
                 return None
-            return by_column.numbers_by_column(name, values, columns, default)
+            return by_column.numbers_by_column(name, values, columns, 0.0)
 
         length_scales = numbers("length_scale", self.length_scale)
         if length_scales is not None and not length_scales.all():

@@ -48,16 +48,23 @@ def infer(context: Context, method: Method, names: list[str]) -> Covariance:
             "Many rows lie exactly on the fit, so y has no density there and standard errors "
             "mean little."
         )
-    if context.n_effective * tails.min() < _FEWEST_ROWS + overview.basis.rank:
-        context.doubts.append("Too few rows lie beyond the quantile for reliable standard errors.")
-    if covariance.n_clusters is not None and covariance.n_clusters < _FEWEST_CLUSTERS:
-        context.doubts.append(
-            f"{covariance.n_clusters} clusters are too few for reliable standard errors."
-        )
+    n_spare = context.n_effective * tails.min() - overview.basis.rank
+    context.doubts.extend(size_doubts(n_spare, covariance.n_clusters, "standard errors"))
+    if covariance.n_clusters is not None:
         undefined |= covariance.n_clusters < 2
     return covariance._replace(
         factors=np.nan_to_num(covariance.factors), df=df, undefined=undefined
     )
+
+
+def size_doubts(n_spare: float, n_clusters: int | None, result: str) -> list[str]:
+    """`n_spare` counts the rows beyond the outermost quantile that the fit has not used up."""
+    doubts = []
+    if n_spare < _FEWEST_ROWS:
+        doubts.append(f"Too few rows lie beyond the quantile for reliable {result}.")
+    if n_clusters is not None and n_clusters < _FEWEST_CLUSTERS:
+        doubts.append(f"{n_clusters} clusters are too few for reliable {result}.")
+    return doubts
 
 
 def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) -> Covariance:

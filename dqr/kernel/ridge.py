@@ -87,8 +87,10 @@ class Ridge(NamedTuple):
 
     def can_keep(self, data: Dataset) -> bool:
         """Whether the features are made once, and not in every pass."""
-        if isinstance(data, MemoryDataset) or not self.is_tall:
-            return self.census.n_bytes <= config.client_memory() / 2 or not self.is_tall
+        if not self.is_tall:
+            return True
+        if isinstance(data, MemoryDataset):
+            return self.census.n_bytes <= config.client_memory() / 2
         return is_small(self.census.n_bytes)
 
     def featurise(self, data: Dataset) -> Dataset:

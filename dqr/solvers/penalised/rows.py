@@ -22,7 +22,7 @@ _MARGIN = 6  # rows held for each row of drift; see `dqr.solvers.plan`
 
 class HeldRows:
     def __init__(self, block: Block, task: Task) -> None:
-        self._X = block.X._replace(forms=tuple(f.tile(slice(None)) for f in block.X.forms))
+        self._X = block.X.tile(slice(0, block.n_rows))
         self._y, self._w, self._task = block.y, block.weights(), task
         census, (n, p) = task.census, (block.n_rows, block.X.n_columns)
         leverage = self._X.squared().predict(1 / (census.sd**2 + census.mean**2)[None])[0]
