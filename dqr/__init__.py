@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from dqr.estimators.quantile import QuantileRegression
     from dqr.estimators.robust import RobustRegression
     from dqr.estimators.search import GridSearchCV
-    from dqr.exceptions import InferenceWarning, RedundantColumnsWarning, SearchWarning
+    from dqr.exceptions import (
+        InferenceWarning,
+        PredictionWarning,
+        RedundantColumnsWarning,
+        SearchWarning,
+        SimilarLevelsWarning,
+    )
     from dqr.inference.methods import Bootstrap, Sandwich
     from dqr.storage import load
 
@@ -20,11 +26,13 @@ __all__ = [
     "InferenceWarning",
     "KernelQuantileRegression",
     "PenalizedQuantileRegression",
+    "PredictionWarning",
     "QuantileRegression",
     "RedundantColumnsWarning",
     "RobustRegression",
     "Sandwich",
     "SearchWarning",
+    "SimilarLevelsWarning",
     "load",
 ]
 
@@ -33,7 +41,9 @@ _HOMES = {
     "GridSearchCV": "dqr.estimators.search",
     "KernelQuantileRegression": "dqr.estimators.kernel",
     "PenalizedQuantileRegression": "dqr.estimators.penalized",
+    "PredictionWarning": "dqr.exceptions",
     "SearchWarning": "dqr.exceptions",
+    "SimilarLevelsWarning": "dqr.exceptions",
     "Bootstrap": "dqr.inference.methods",
     "InferenceWarning": "dqr.exceptions",
     "Sandwich": "dqr.inference.methods",

@@ -40,6 +40,8 @@ def to_host(*arrays: Array) -> Sequence[Floats]:
 
 def download(array: Array) -> Any:
     """The only place where data leaves a device."""
+    if isinstance(array, np.ndarray):
+        return array
     if array_api_compat.is_cupy_array(array):
         return array.get()
     return np.from_dlpack(array, device="cpu")

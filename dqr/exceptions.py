@@ -1,8 +1,28 @@
 """Warnings that dqr gives, so that they can be filtered. Bad input raises `ValueError`."""
 
+import inspect
+import sys
+import warnings
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called dqr. From a Dask worker, the warning reaches the client too."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("dqr.", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(message, category, level)
+
 
 class RedundantColumnsWarning(UserWarning):
     """Some columns are linear combinations of earlier ones, and were given coefficient 0."""
+
+
+class SimilarLevelsWarning(UserWarning):
+    """Two levels of a factor differ only in letter case or spaces, and were kept apart."""
+
+
+class PredictionWarning(UserWarning):
+    """Some rows lie outside what the fit saw. They got no prediction, or an extrapolated one."""
 
 
 class InferenceWarning(UserWarning):

@@ -4,13 +4,30 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
+from sklearn.base import clone
 
+import dqr
 from dqr.solvers import plan
 
 settings.register_profile("quick", deadline=None, derandomize=True, database=None, max_examples=60)
 settings.load_profile("quick")
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+def run_check(check, estimator):
+    """One of scikit-learn's checks, on an estimator without a penalty.
+
+    Those of weights fit 30 columns to fewer rows and predict others, which no data determines.
+    Such rows must raise, or with "drop" be NaN in both of the fits that the check compares.
+    """
+    if "sample_weight_equivalence" not in check.func.__name__:
+        check(estimator)
+        return
+    with pytest.raises(ValueError, match="cannot determine"):
+        check(clone(estimator).set_params(missing="raise"))
+    with pytest.warns(dqr.PredictionWarning):
+        check(clone(estimator).set_params(missing="drop"))
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import decimal
 import gzip
 import io
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -315,7 +316,7 @@ def test_late_surprises_in_a_long_file(fit, run, error, monkeypatch):
 
 def test_an_uneven_row_is_never_skipped(error):
     Path("uneven.csv").write_text("y,x\n1,2\n3,4\n5,6,7\n")
-    assert "--skip" in error("fit", "uneven.csv", "y ~ x")
+    assert "Line 4 of uneven.csv has more" in error("fit", "uneven.csv", "y ~ x")
     assert "Line 4 of uneven.csv has more" in error("fit", "uneven.csv", "y ~ x", "--skip", "0")
 
 
@@ -391,3 +392,135 @@ def test_only_long_steps_are_named(capsys, monkeypatch):
         with messages.stage("fitting"):
             time.sleep(0.2)
     assert capsys.readouterr().err == "dqr: fitting ...\n"
+
+
+def write_sales(path, sep, **forms):
+    """`forms` give each column's text. The slope of price on area is 8."""
+    rng = np.random.default_rng(0)
+    area = rng.integers(200, 2000, 300) / 10
+    columns = {"area": area, "price": (8 * area + rng.normal(0, 20, 300)).round()}
+    text = {name: list(map(forms[name], values)) for name, values in columns.items()}
+    pd.DataFrame(text).to_csv(path, sep=sep, index=False)
+
+
+def with_points(value):
+    return f"{value:,.0f}".replace(",", ".")
+
+
+@pytest.mark.parametrize("sep", [";", "\t", ","])
+def test_a_point_that_may_separate_thousands(sep, fit, error):
+    write_sales("s.csv", sep, area="{:.0f}".format, price=with_points)
+    assert "--decimal . or --thousands ." in error("fit", "s.csv", "price ~ area")
+    assert fit("s.csv", "--thousands", ".", formula="price ~ area").coef_[0] == pytest.approx(
+        8, 0.02
+    )
+    assert fit("s.csv", "--decimal", ".", formula="price ~ area").coef_[0] < 0
+
+
+@pytest.mark.parametrize(("sep", "area"), [(";", "{:.1f}"), (",", "{:.0f}")])
+def test_three_decimals_are_usually_just_that(sep, area, fit):
+    write_sales("s.csv", sep, area=area.format, price=lambda value: f"{1 + value / 1000:.3f}")
+    assert fit("s.csv", formula="price ~ area").coef_[0] == pytest.approx(0.008, 0.02)
+
+
+def test_thousands_stand_between_groups_of_three(fit, error):
+    write_sales("s.csv", ";", area=lambda v: f"{v:.1f}".replace(".", ","), price=with_points)
+    assert re.search(r"'area'.*'\d+,\d'", error("fit", "s.csv", "price ~ area", "--thousands", ","))
+    assert fit("s.csv", "--thousands", ".", formula="price ~ area").coef_[0] == pytest.approx(
+        8, 0.02
+    )
+
+
+def test_nineteen_digits_are_not_rounded(rows, error, fit):
+    rows.assign(t=17 * 10**17 + rows.month).to_csv("rows.csv", index=False)
+    assert "'t' varies too little" in error("fit", "rows.csv", "y ~ t")
+    assert len(fit("rows.csv", formula="y ~ C(t)").coef_) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: with_lines(with_lines(text + " \t", 4, "   "), 0, " "),
+        lambda text: text.replace("\n", "\r\n", 5).replace("\n-", "\r-", 9),
+        lambda text: text.replace("\n", "\r\r\n"),
+        lambda text: with_lines(text, 0, "y by a and city", "y,,,,,,"),
+        lambda text: with_lines(text, 0, "sep=;").replace(",", ";"),
+        lambda text: with_lines(text, 9, text.splitlines()[0]),
+        lambda text: text.replace(",1,", ",1.0,").replace("Oslo", "Oslo\0", 2),
+        lambda text: text.replace("Åre", "A\N{COMBINING RING ABOVE}re", 30),
+    ],
+    ids=["spaces", "mixed ends", "two CRs", "title", "sep", "joined", "padding", "Unicode"],
+)
+def test_csv_after_some_handling(change, fit, expected):
+    Path("saved.csv").write_bytes(change(Path("rows.csv").read_text("utf-8")).encode())
+    assert_same_fit(fit("saved.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("position", "line", "message"),
+    [
+        (1, "1,2", "Line 2 of bad.csv has fewer fields"),
+        (3, "1,2,3,4,5,6,7,8", "Line 4 of bad.csv has more fields"),
+        (2, '1,2,"Oslo,1,2024-01-01,3,4', "Line 3 of bad.csv has a quotation mark"),
+        (999, "Total,9,,,,9,", "looks like a total"),
+        (0, "y,a,y,b,c,d,e", "more than one column named 'y'"),
+    ],
+)
+def test_a_faulty_line_is_named(position, line, message, error):
+    text = Path("rows.csv").read_text("utf-8")
+    text = with_lines(text if position else text.partition("\n")[2], position, line)
+    Path("bad.csv").write_text(text, "utf-8")
+    assert message in error("fit", "bad.csv", "y ~ a")
+
+
+@pytest.mark.parametrize("place", [1, 2])
+@pytest.mark.parametrize("damage", ["checksum", "truncated", "empty", "column", "type"])
+def test_a_bad_parquet_file_is_named(damage, place, rows, error):
+    Path("parts").mkdir()
+    for i in (1, 2, 3):
+        part = rows[["a", "y"]]
+        if i == place and damage in ("column", "type"):
+            part = part[["y"]] if damage == "column" else part.assign(a=[[1]] * len(rows))
+        options = {"write_page_checksum": True, "compression": "none", "use_dictionary": False}
+        pq.write_table(pa.table(part), f"parts/{i}.parquet", **options)
+    bad = Path(f"parts/{place}.parquet")
+    content = bad.read_bytes()
+    damaged = {"checksum": content[:200] + bytes(80) + content[280:], "truncated": content[:-99]}
+    bad.write_bytes((damaged | {"empty": b""}).get(damage, content))
+    named = 2 if damage == "type" else place  # the first file that disagrees
+    assert f"parts/{named}.parquet" in error("fit", "parts", "y ~ a")
+
+
+@pytest.mark.parametrize("content", [b"", gzip.compress(b"y,a\n" + b"1,2\n" * 999)[:-9]])
+def test_a_bad_csv_file_is_named(content, rows, error):
+    rows.to_csv("1.csv.gz", index=False)
+    Path("2.csv.gz").write_bytes(content)
+    assert "2.csv.gz" in error("fit", "*.gz", "y ~ a")
+
+
+def test_parquet_files_of_different_types(rows, fit):
+    Path("parts").mkdir()
+    table = rows[["a", "city", "y"]].assign(a=rows.a.mask(rows.index < 100, rows.a.round()))
+    table[:100].astype({"a": int, "city": "category"}).to_parquet("parts/1.parquet", index=True)
+    table[100:].to_parquet("parts/2.parquet", index=True)
+    assert_same_fit(fit("parts", formula="y ~ ."), QuantileRegression(TAU).fit(table, "y"))
+
+
+def test_csv_on_stdout_has_one_line_end(expected, monkeypatch):
+    expected.save("m.dqr")
+    windows = io.TextIOWrapper(io.BytesIO(), newline="\r\n")
+    monkeypatch.setattr(sys, "stdout", windows)
+    assert main(["predict", "m.dqr", "rows.csv"]) == 0
+    written = windows.buffer.getvalue()
+    assert written.count(b"\r") == written.count(b"\r\n") == 241
+
+
+@pytest.mark.filterwarnings("default::dqr.PredictionWarning")
+def test_unseen_levels_can_be_left_empty(rows, capsys):
+    QuantileRegression().fit(rows[["a", "city"]], rows.y.to_numpy()).save("m.dqr")
+    for i, city in enumerate(["Rome", "Oslo", "Bern"]):
+        rows[:2].assign(city=city).to_parquet(f"{i}.parquet")
+    assert main(["predict", "m.dqr", "*.parquet", "--missing", "drop", "--keep", "id"]) == 0
+    out, err = capsys.readouterr()
+    assert read(out)["q0.5"].isna().tolist() == [True, True, False, False, True, True]
+    assert err.count("dqr: warning: Column 'city' has the level") == 1

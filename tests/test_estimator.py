@@ -18,13 +18,14 @@ from threadpoolctl import threadpool_info
 
 from dqr import QuantileRegression
 from dqr.engine import progress
+from tests.conftest import run_check
 from tests.oracle import mean_loss, regression
 
 
 @parametrize_with_checks([QuantileRegression(), QuantileRegression(0.3, missing="drop")])
 @pytest.mark.filterwarnings("ignore::dqr.RedundantColumnsWarning")
 def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+    run_check(check, estimator)
 
 
 def test_in_a_pipeline_and_a_search():

@@ -10,7 +10,7 @@ import pytest
 from formulaic import model_matrix
 
 from dqr import QuantileRegression
-from dqr.data import formula as formula_module
+from dqr.data.formula import design as formula_module
 
 TAU = 0.3137
 
@@ -37,6 +37,10 @@ def fit(table, formula=None, **options):
         "y ~ I(city.str.lower())",
         "np.arcsinh(y) ~ a",
         "scale(y) ~ a",
+        "y ~ bs(a, df=4):city:C(month, contr.helmert) + poly(b, 2):bs(a, df=3)",
+        "y ~ C(month, contr.poly) + b:C(city, contr.diff) + 2:a",
+        "y ~ bs(a, df=5, include_intercept=True) + I(poly(b, 2)[:, 1]) + I(2 * poly(month, 2))",
+        "y ~ hashed(city, levels=2) - 1",
         "y ~ `two words` + scale(`two words`):a + np.exp(Q('b') / 9)",
     ],
 )

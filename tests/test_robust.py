@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dqr import Bootstrap, RobustRegression
 from dqr.solvers import rank
 from examples import log_cosh as paper
+from tests.conftest import run_check
 from tests.oracle import mean_loss, optimal_loss, regression, sandwich, smooth_optimum
 from tests.test_devices import put
 from tests.test_optimality import HARD
@@ -34,7 +35,7 @@ def dispersion(residuals):
 @parametrize_with_checks([RobustRegression(), RobustRegression("rank")])
 @pytest.mark.filterwarnings("ignore::dqr.RedundantColumnsWarning")
 def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+    run_check(check, estimator)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.blocks.resampling import Resampler
+from tests.conftest import run_check
 from tests.oracle import logistic_loss, mean_loss, regression, sandwich, smooth_optimum
 from tests.reference import make_conquer as reference
 from tests.test_devices import put
@@ -46,7 +47,7 @@ def assert_least(model, X, y, w=None):
 )
 @pytest.mark.filterwarnings("ignore::dqr.RedundantColumnsWarning")
 def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+    run_check(check, estimator)
 
 
 @pytest.mark.parametrize(("name", "h"), reference.WIDTHS.items())
@@ -124,7 +125,9 @@ def test_the_size_of_outliers_does_not_matter():
     np.testing.assert_allclose(further.params_, far.params_, atol=1e-5)
 
 
-@pytest.mark.parametrize("noise", [stats.t(3), stats.expon(), stats.lognorm(1.5)], ids=str)
+@pytest.mark.parametrize(
+    "noise", [stats.t(3), stats.expon(), stats.lognorm(1.5)], ids=lambda law: law.dist.name
+)
 def test_auto_keeps_the_share_under_the_fit(noise):
     rng, taus = np.random.default_rng(0), np.array([0.01, 0.1, 0.25, 0.5, 0.9, 0.99])
     X = rng.standard_normal((100_000, 5))

@@ -18,7 +18,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import dqr
 from dqr import QuantileRegression
-from dqr.data.formula import Built
+from dqr.data.formula.terms import Built
 from tests.reference.make_models import MODELS, make_rows, results
 
 ESTIMATORS = [
@@ -222,7 +222,7 @@ def test_files_of_every_release(file):
         "I((lambda: a)())",
         "I([abs][0](a))",
         "scale(a, _state={})",
-        "Q('a\"')",
+        "Q(str(a))",
     ],
 )
 def test_a_stored_formula_calls_only_known_transforms(code, place, model, path, monkeypatch):
@@ -293,7 +293,7 @@ def test_a_failed_save_leaves_the_old_file(model, rows, path, monkeypatch):
     with pytest.raises(ValueError, match="Custom is not one of dqr's own"):
         Custom(formula="y ~ a").fit(rows).save(path)
     with pytest.raises(ValueError, match=r"Cannot save.*'a\.apply'.*as a column"):
-        QuantileRegression(formula="y ~ I(a.apply(np.sin))").fit(rows).save(path)
+        QuantileRegression().fit(rows, "y").set_params(formula="y ~ I(a.apply(abs))").save(path)
     with pytest.raises(ValueError, match=r"cannot hold a builtins\.object"):
         model.set_params(tol=object()).save(path)
     monkeypatch.setattr(os, "fsync", full_disk)

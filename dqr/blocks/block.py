@@ -21,6 +21,7 @@ class Block(NamedTuple):
     reach: Array = None  # from the survey on; see `dqr.passes.reach`
     groups: Array = None  # a 64-bit hash of each row's cluster
     checksum: int | None = None  # for input that could change between reads
+    report: Any = None  # what encoding the rows brought to light; see `dqr.data.findings`
 
     @property
     def n_rows(self) -> int:

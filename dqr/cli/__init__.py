@@ -18,7 +18,8 @@ from dqr.cli.messages import describe, say
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # as files are, whatever a batch job's locale
+        # As files are written, whatever the locale. Windows would add a CR to CSV's own CRLF.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
     with _interruptible() as signals, warnings.catch_warnings():
         warnings.showwarning = lambda warning, *_, **__: say(f"warning: {describe(warning)}")
         try:

@@ -119,14 +119,14 @@ def _add_predict(parser: ArgumentParser) -> None:
     add(
         "--missing",
         choices=["raise", "drop"],
-        help="drop leaves incomplete rows' predictions empty (default: as at the fit)",
+        help="drop leaves the predictions of incomplete or unseen rows empty (default: as fitted)",
     )
 
 
 def _add_csv(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("CSV input").add_argument
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
-    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' (default) or ','")
     add("--thousands", default="", metavar="MARK", help="the separator of thousands, if any")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
     add("--na", action="append", metavar="TEXT", help="marks a missing value (default: NA)")

@@ -24,7 +24,7 @@ _DATE = re.compile(
 class Spelling(NamedTuple):
     """How a file writes what CSV leaves open."""
 
-    decimal: str
+    decimal: str | None  # None is a point, unless the file gives reason to doubt that
     thousands: str
     date_format: str | None
     missing_marks: list[str]
@@ -34,10 +34,15 @@ class Spelling(NamedTuple):
         if args.thousands == args.decimal:
             raise ValueError(f"--thousands and --decimal are both {args.decimal!r}.")
         thousands = args.thousands.replace("\N{NO-BREAK SPACE}", " ")  # as in the cells
-        return cls(args.decimal, thousands, args.date_format, args.na or ["NA"])
+        decimal = args.decimal or {".": ",", ",": "."}.get(thousands)
+        return cls(decimal, thousands, args.date_format, args.na or ["NA"])
 
 
-def write_typed(text: Any, roles: Mapping[str, Role], spelling: Spelling, path: Path) -> None:
+def write_typed(
+    text: Any, roles: Mapping[str, Role], spelling: Spelling, delimiter: str, path: Path
+) -> None:
+    if spelling.decimal is None and not spelling.thousands:
+        _refuse_doubtful_points(text, [n for n in roles if roles[n] is Role.VALUE], delimiter)
     columns = (
         f"{_typed(text, name, role, spelling)} AS {quoted(name)}" for name, role in roles.items()
     )
@@ -54,31 +59,34 @@ def _typed(text: Any, name: str, role: Role, spelling: Spelling) -> str:
     if role is Role.TEXT:
         return cell
 
-    def cells(condition: str, limit: int) -> list[str]:
-        found = text.filter(f"{cell} IS NOT NULL AND {condition}").project(cell).limit(limit)
-        return [value for (value,) in found.fetchall()]
-
     misfits = {}
     for kind, conversion in _conversions(cell, role, spelling).items():
-        if not (found := cells(f"{conversion} IS NULL", 1)):
+        if not (found := _cells(text, cell, f"{conversion} IS NULL")):
             return conversion
         misfits[kind] = found[0]
     if role is Role.VALUE:
-        _refuse_ambiguous(name, cells("true", _SAMPLE), misfits)
+        _refuse_ambiguous(name, _cells(text, cell, "true", _SAMPLE), misfits)
     return cell
+
+
+def _cells(text: Any, cell: str, condition: str, limit: int = 1) -> list[str]:
+    found = text.filter(f"{cell} IS NOT NULL AND {condition}").project(cell).limit(limit)
+    return [value for (value,) in found.fetchall()]
 
 
 def _conversions(cell: str, role: Role, spelling: Spelling) -> dict[str, str]:
     """From the narrowest type on. Each gives NULL for a value that is not of its type."""
     number = f"replace({cell}, '\N{MINUS SIGN}', '-')"
-    if spelling.thousands:
-        number = f"replace({number}, {literal(spelling.thousands)}, '')"
+    if mark := spelling.thousands:  # only between groups of three digits, or India's of two
+        grouped = literal(rf"[-+]?[1-9]\d{{0,2}}(\Q{mark}\E\d{{2,3}})*\Q{mark}\E\d{{3}}([.,]\d*)?")
+        joined = f"replace({number}, {literal(mark)}, '')"
+        number = f"if(regexp_full_match({number}, {grouped}), {joined}, {number})"
     if spelling.decimal == ",":
         number = f"translate({number}, ',.', '.,')"
     # The patterns are there because casts alone take 2.5 for an integer and 1_2 for 12.
-    integer, real = r"[-+]?\d{1,18}", r"[^_]+"
+    integer, real = r"[-+]?\d+(\.0+)?", r"[^_]+"
     if role is Role.LABEL:  # with no zero in front, and no more digits than a float holds
-        integer, real = r"0|-?[1-9]\d{0,17}", r"-?(0|[1-9]\d{0,14})(\.\d+)?"
+        integer, real = r"(0|-?[1-9]\d*)(\.0+)?", r"-?(0|[1-9]\d{0,14})(\.\d+)?"
     time = _cast(cell, r"\d{4}-\d\d-\d\d.*", "TIMESTAMPTZ")
     if spelling.date_format:
         time = f"try_strptime({cell}, {literal(spelling.date_format)})"
@@ -92,6 +100,26 @@ def _conversions(cell: str, role: Role, spelling: Spelling) -> dict[str, str]:
 
 def _cast(cell: str, pattern: str, kind: str) -> str:
     return f"(CASE WHEN regexp_full_match({cell}, '{pattern}') THEN try_cast({cell} AS {kind}) END)"
+
+
+def _refuse_doubtful_points(text: Any, names: list[str], delimiter: str) -> None:
+    """1.234 may be over a thousand, unless some other number shows a decimal point."""
+    grouped = r"-?[1-9]\d{0,2}\.\d{3}"
+
+    def first(name: str, pattern: str, unless: str = "") -> list[str]:
+        cell = quoted(name)
+        is_like = f"{cell} SIMILAR TO"
+        return _cells(text, cell, f"{is_like} '{pattern}' AND NOT {is_like} '{unless}'")
+
+    if any(first(name, r"[-+]?\d*\.\d+([eE].*)?", grouped) for name in names):
+        return
+    for name in names:
+        # Between commas the point is usual, so only a mix with whole numbers is in doubt.
+        if (found := first(name, grouped)) and (delimiter != "," or first(name, r"-?\d{1,3}")):
+            raise ValueError(
+                f"Column {name!r} has {found[0]!r}, whose point may be a decimal point or a "
+                "separator of thousands. Pass --decimal . or --thousands . to say which."
+            )
 
 
 def _refuse_ambiguous(name: str, sample: list[str], misfits: dict[str, str]) -> None:

@@ -12,21 +12,17 @@ from dqr.cli.inputs import Table, open_table
 from dqr.cli.messages import stage
 from dqr.cli.outputs import print_summary
 from dqr.cli.roles import Role, formula_roles
-from dqr.data.expressions import UnknownColumnError
-from dqr.data.formula import Formula
+from dqr.data.formula.expressions import UnknownColumnError
+from dqr.data.formula.parsing import Formula
 from dqr.inference.methods import Bootstrap
-from dqr.storage.transforms import check_formula
 
 
 def run(args: Namespace) -> None:
     model, files = _estimator(args), find_files(args.data)
     model._check_all(clustered=args.groups is not None)
     check_output(args.output, files)
-    with running(args), open_table(files, args) as table:
-        roles = _roles(table, args)
-        if args.output:
-            check_formula(args.formula, table.columns)
-        frame = table.read(roles)
+    with running(args), open_table(files, args, args.formula) as table:
+        frame = table.read(_roles(table, args))
         with stage("fitting"):
             model.fit(frame, sample_weight=args.weights, groups=args.groups)
         try:

@@ -20,7 +20,7 @@ def say(text: str) -> None:
 def describe(problem: BaseException | str) -> str:
     if isinstance(problem, OSError) and problem.filename:
         return f"{problem.filename}: {problem.strerror}."
-    text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(problem)).split())  # formulaic adds colours
+    text = " ".join(str(problem).split())
     text = _KEYWORD.sub(lambda match: f"--{match[1]} {match[2] or ''}".strip(), text)
     if isinstance(problem, ValueError | OSError | Warning | str):
         return text

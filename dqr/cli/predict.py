@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import dask
@@ -29,13 +28,15 @@ def run(args: Namespace) -> None:
     check_format(args.output)
     check_output(args.output, [args.model, *files])
     roles = design_roles(model._design, Spelling.of(args).missing_marks)
-    with running(args), open_table(files, args) as table:
+    with running(args), open_table(files, args, " ".join([*roles, *keep])) as table:
         # A model with no columns still needs one to count the rows by.
         roles = dict.fromkeys(keep if keep or roles else table.columns[:1], Role.VERBATIM) | roles
-        parts = table.read(roles).to_delayed()
-        predict = dask.delayed(partial(_predictions, model=model, keep=keep))
+        rows = table.read(roles)
+        output = rows.map_partitions(
+            _side_by_side, model.predict(rows), keep, enforce_metadata=False
+        )
         with stage("predicting"):
-            write_parts(_in_order([predict(part) for part in parts]), args.output)
+            write_parts(_in_order(output.to_delayed()), args.output)
 
 
 def _estimator(args: Namespace) -> Any:
@@ -49,9 +50,8 @@ def _estimator(args: Namespace) -> Any:
     return model.set_params(missing=args.missing) if args.missing else model
 
 
-def _predictions(rows: pd.DataFrame, model: Any, keep: list[str]) -> pd.DataFrame:
-    rows = rows.reset_index(drop=True)
-    return pd.concat([rows[keep], model.predict(rows)], axis=1)
+def _side_by_side(rows: pd.DataFrame, predictions: Any, keep: list[str]) -> pd.DataFrame:
+    return pd.concat([rows[keep], predictions], axis=1)
 
 
 def _in_order(parts: list[Any]) -> Iterator[pd.DataFrame]:

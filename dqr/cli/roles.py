@@ -1,11 +1,13 @@
 """What a command needs each column for. CSV has no types, so this decides how it is read."""
 
 import ast
+import re
 from collections.abc import Collection
 from enum import Enum, auto
 
 from dqr.data.designs import Design, Factor
-from dqr.data.formula import Built, Formula
+from dqr.data.formula.parsing import Formula
+from dqr.data.formula.terms import Built
 from dqr.data.levels import holds_text
 
 
@@ -19,18 +21,21 @@ class Role(Enum):
 def formula_roles(formula: Formula) -> dict[str, Role]:
     roles = dict.fromkeys(formula.columns, Role.VALUE)
     for expression in formula.expressions:
-        if expression.is_column:
-            continue
-        tree, aliases = expression.parse()
-        for node in ast.walk(tree):
+        for node in ast.walk(expression.tree):
             match node:
-                case ast.Attribute(value=ast.Name(id=name), attr="str"):
-                    roles[aliases.get(name, name)] = Role.TEXT
+                case ast.Attribute(value=used, attr="str"):
+                    role = Role.TEXT
                 case (
-                    ast.Call(func=ast.Name(id="C" | "hashed"), args=[ast.Name(id=name), *_])
-                    | ast.Compare(left=ast.Name(id=name), comparators=[ast.Constant(value=str())])
-                ) if roles[column := aliases.get(name, name)] is Role.VALUE:
-                    roles[column] = Role.TEXT if isinstance(node, ast.Compare) else Role.LABEL
+                    ast.Compare(left=used, comparators=[other])
+                    | ast.Call(func=ast.Attribute(value=used, attr="isin" | "map"), args=[other])
+                ) if re.match(r"[\[({]?['\"]", ast.unparse(other)):  # text, or a table of text
+                    role = Role.TEXT
+                case ast.Call(func=ast.Name(id="C" | "hashed"), args=[used, *_]):
+                    role = Role.LABEL
+                case _:
+                    continue
+            if roles.get(column := expression.column_of(used) or "") in (Role.VALUE, Role.LABEL):
+                roles[column] = role
     return roles
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from dqr.blocks.forms import Codes, Dense, Form, Sparse
 from dqr.blocks.matrix import Matrix
+from dqr.data.findings import Findings
 from dqr.data.levels import Levels, codes_of, is_categorical
 from dqr.data.partitions import Partition, column_values, columns_of, is_sparse
 from dqr.engine.dataset import Dataset
@@ -28,7 +29,7 @@ class Term(Protocol):
     def widths(self) -> Sequence[int]:
         """How its columns divide into the terms of a formula."""
 
-    def encode(self, X: Any) -> Form: ...
+    def encode(self, X: Any, findings: Findings) -> Form: ...
 
 
 class Response(Protocol):
@@ -40,7 +41,7 @@ class Response(Protocol):
     @property
     def columns(self) -> tuple[str, ...]: ...
 
-    def encode(self, X: pd.DataFrame) -> Any: ...
+    def encode(self, X: pd.DataFrame, findings: Findings) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,9 @@ class Design:
         plain = all(isinstance(term, Numbers | WholeArray) for term in self.terms)
         return plain and self.response is None
 
-    def encode(self, X: Any) -> Matrix:
+    def encode(self, X: Any, findings: Findings) -> Matrix:
         terms = self.terms if isinstance(X, pd.DataFrame) else (WholeArray(X.shape[1]),)
-        forms = tuple(term.encode(X) for term in terms if term.names)
+        forms = tuple(term.encode(X, findings) for term in terms if term.names)
         return Matrix(forms, X.shape[0], self.intercept)
 
 
@@ -82,7 +83,7 @@ class WholeArray(NamedTuple):
     def widths(self) -> list[int]:
         return [1] * self.width
 
-    def encode(self, X: Any) -> Form:
+    def encode(self, X: Any, findings: Findings) -> Form:
         if isinstance(X, pd.DataFrame):
             return Dense(numbers_of(X))
         return Sparse(X) if is_sparse(X) else Dense(X)
@@ -99,7 +100,7 @@ class Numbers(NamedTuple):
     def widths(self) -> list[int]:
         return [1] * len(self.columns)
 
-    def encode(self, X: pd.DataFrame) -> Form:
+    def encode(self, X: pd.DataFrame, findings: Findings) -> Form:
         return Dense(numbers_of(columns_of(X, self.columns)))
 
 
@@ -113,8 +114,8 @@ class Factor(NamedTuple):
     def widths(self) -> list[int]:
         return [len(self.names)]
 
-    def encode(self, X: pd.DataFrame) -> Form:
-        codes = codes_of(X[self.column], self.levels, str(self.column))
+    def encode(self, X: pd.DataFrame, findings: Findings) -> Form:
+        codes = codes_of(X[self.column], self.levels, str(self.column), findings)
         return Codes(codes, len(self.levels), self.has_baseline)
 
 

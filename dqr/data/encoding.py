@@ -1,22 +1,39 @@
 """From a partition to a block: leave out the rows that do not count, and apply the design."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dqr.arrays import namespace, where_true
+from dqr.arrays import beside, download, namespace, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.checks import check_values, incomplete_rows, missing_error
+from dqr.blocks.forms import Dense
+from dqr.blocks.matrix import Matrix
 from dqr.data.designs import Design
+from dqr.data.findings import Findings
 from dqr.data.groups import MISSING
-from dqr.data.partitions import Partition, as_vector, columns_of, rows_of
+from dqr.data.partitions import (
+    Partition,
+    as_vector,
+    columns_of,
+    device_reference,
+    holds_times,
+    rows_of,
+)
+from dqr.passes.estimable import Aliasing
 
 
 def usable_rows(
-    partition: Partition, columns: Sequence[Hashable] | None, drop: bool, weight_name: str
+    partition: Partition,
+    columns: Sequence[Hashable] | None,
+    required: Sequence[Hashable] | None,
+    drop: bool,
+    weight_name: str,
 ) -> Partition:
-    """Without rows of zero weight and, if `drop`, without those missing a value."""
+    """Without rows of zero weight and, if `drop`, without those missing a `required` value."""
     X, y, w, groups, first_row, _ = partition
     if columns is not None:
         X = columns_of(X, columns)
@@ -26,7 +43,8 @@ def usable_rows(
         if groups is not None:
             masks.append(groups == MISSING)
         if isinstance(X, pd.DataFrame):
-            masks.append(X.isna().any(axis=1).to_numpy())
+            needed = X if required is None else columns_of(X, required)
+            masks.append(needed.isna().any(axis=1).to_numpy())
         for mask in masks:
             keep = ~mask if keep is None else keep & ~mask
         n_dropped = 0 if keep is None else int(namespace(keep).count_nonzero(~keep))
@@ -42,15 +60,65 @@ def usable_rows(
     return Partition(X, y, w, groups, first_row, n_dropped)
 
 
-def encode(partition: Partition, design: Design, drop: bool) -> Block:
-    X, y, w, groups, first_row, n_dropped = partition
-    if design.response is not None:
-        y = as_vector(design.response.encode(X), design.response.name) if len(X) else np.empty(0)
-    block = Block(design.encode(X), y, w, first_row, n_dropped, groups=groups)
-    if not drop:
-        return block
-    # Arrays show their missing values only here, and so do transforms that make new ones.
-    rows = where_true(~(incomplete_rows(block.X, y) | namespace(y).isnan(y)))
-    if rows.shape[0] == block.n_rows:
-        return block
-    return block.take(rows)._replace(n_dropped=n_dropped + block.n_rows - rows.shape[0])
+class Encoder(NamedTuple):
+    """How rows become the model's columns, for a fit and for all that follows it."""
+
+    design: Design
+    drop: bool  # leave out the rows that have no answer, rather than raise
+    aliasing: Aliasing | None = None  # of a finished fit
+    time_columns: tuple[Hashable, ...] | None = None  # of the frame that it was fitted to
+
+    def matrix(self, X: Any) -> tuple[Matrix, Findings]:
+        """All rows. Those that the findings leave out hold arbitrary values."""
+        if self.time_columns is not None and isinstance(X, pd.DataFrame):
+            _check_times(X, self.time_columns)
+        findings = Findings(X.shape[0], self.drop)
+        matrix = self.design.encode(X, findings)
+        if self.aliasing is not None:
+            rows = self.aliasing.not_estimable(matrix, device_reference(X))
+            if namespace(rows).any(rows):
+                findings.unseen("aliasing", self.aliasing.problem, download(rows))
+        return matrix, findings
+
+    def block(self, partition: Partition) -> Block:
+        X, y, w, groups, first_row, n_dropped = partition
+        matrix, findings = self.matrix(X)
+        if (response := self.design.response) is not None:
+            y = as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
+        block = Block(matrix, y, w, first_row, n_dropped, groups=groups)
+        if self.drop:
+            # Arrays show their missing values only here.
+            left_out = incomplete_rows(matrix, y) | namespace(y).isnan(y)
+            if findings.left_out is not None:
+                left_out |= beside(findings.left_out, y)
+            rows = where_true(~left_out)
+            if n_lost := block.n_rows - rows.shape[0]:
+                block = block.take(rows)._replace(n_dropped=n_dropped + n_lost)
+        self._note_ranges(block, findings)
+        return block._replace(report=findings.report)
+
+    def _note_ranges(self, block: Block, findings: Findings) -> None:
+        def column_name(start: int, j: int) -> str:
+            return f"Column {self.design.names[start + j]!r}"
+
+        response = self.design.response
+        findings.note_range(block.y, f"The response {response.name!r}" if response else "y")
+        for form, run in block.X.runs():
+            if isinstance(form, Dense):
+                findings.note_ranges(form.values, partial(column_name, run.start))
+
+
+def time_columns(X: Any) -> tuple[Hashable, ...] | None:
+    if not isinstance(X, pd.DataFrame):
+        return None
+    kinds = {name: dtype.kind for name, dtype in X.dtypes.items()}
+    return tuple(name for name in kinds if kinds[name] in "MmO" and holds_times(X[name]))
+
+
+def _check_times(X: pd.DataFrame, expected: tuple[Hashable, ...]) -> None:
+    """A date counts seconds, so a spreadsheet's day number in its place would give nonsense."""
+    for name, dtype in X.dtypes.items():
+        was_time = name in expected
+        if dtype.kind in ("iuf" if was_time else "Mm") and X[name].count():
+            then, now = ("times", "numbers") if was_time else ("no times", "times")
+            raise ValueError(f"Column {name!r} held {then} at the fit, but now holds {now}.")

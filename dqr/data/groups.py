@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dqr.arrays import download
+from dqr.data.levels import composed
 from dqr.data.partitions import is_foreign_table, on_device
 from dqr.typing import Array
 
@@ -26,7 +27,7 @@ def hash_labels(labels: Any) -> Array:
     codes, distinct = pd.factorize(as_labels(labels))
     values = np.asarray(distinct)
     if values.dtype == object:
-        values = np.asarray(pd.Series(values).infer_objects())
+        values = np.asarray(composed(pd.Series(values)).infer_objects())
     if values.dtype.kind in "biu":
         values = values.astype(np.int64)
     elif values.dtype.kind == "f":  # integers turn to floats in partitions that miss a label

@@ -1,6 +1,6 @@
 """Dask collections as one graph of paired partitions."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 from dqr.data.groups import as_labels
-from dqr.data.pairing import ROLES, pair
+from dqr.data.pairing import ROLES, RowLabels, check_labels, check_labels_in_memory, pair
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -25,6 +26,9 @@ from dqr.data.partitions import (
     is_sparse,
     rows_of,
 )
+from dqr.engine import dask_internals
+from dqr.engine.dask_internals import meta_of
+from dqr.engine.dataset import add_all
 from dqr.engine.graph import GraphDataset, Source
 from dqr.engine.runners import Graph
 
@@ -34,7 +38,7 @@ _UNKNOWN_ROWS = 2**36  # row numbers set aside for a partition of unknown length
 
 
 class Chunks(NamedTuple):
-    graph: Graph
+    graph: Mapping[Any, Any]
     keys: list[Any]
     lengths: Sequence[int] | None
     held: dict[str, Any]  # the chunks themselves, for input that is in memory
@@ -49,7 +53,7 @@ def example_of(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError(f"X should have two dimensions, but has {X.ndim}.")
     if is_frame(X):
-        return X._meta_nonempty
+        return dask_internals.example_of(X)
     if np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
     return np.empty((0, X.shape[1]))
@@ -60,16 +64,14 @@ def open_lazy(X: Any, *vectors: Any) -> GraphDataset:
     given = dict(zip(("X", *ROLES), (X, *vectors), strict=True))
     if is_frame(X):
         given = _in_one_frame(given)
-    inputs = {
-        name: _chunks(values, name)
-        for name, values in given.items()
-        if values is not None and not isinstance(values, Named)
-    }
+    separate = {k: v for k, v in given.items() if v is not None and not isinstance(v, Named)}
+    inputs = {name: _chunks(values, name) for name, values in separate.items()}
+    _refuse_separate_shuffles(inputs)
     n_passes = 0
     if len(inputs) > 1 and any(chunks.lengths is None for chunks in inputs.values()):
-        inputs, n_passes = _with_lengths(inputs), 1
+        inputs, n_passes = _with_lengths(inputs, separate), 1
 
-    graph = {key: task for chunks in inputs.values() for key, task in chunks.graph.items()}
+    graph = _one_graph(inputs.values())
     lengths, name = inputs["X"].lengths, f"dqr-partition-{uuid4().hex}"
     if lengths is None:
         tasks = [
@@ -91,7 +93,9 @@ def open_lazy(X: Any, *vectors: Any) -> GraphDataset:
     graph.update((task.key, task) for task in tasks)
     held = {key: value for chunks in inputs.values() for key, value in chunks.held.items()}
     keys = [task.key for task in tasks]
-    data = GraphDataset(Source(graph, keys, held))
+    # A frame's rows, unlike an array's, may come in any order each time they are computed.
+    in_doubt = len(inputs) > 1 and any(map(dask_internals.stems_from_frame, separate.values()))
+    data = GraphDataset(Source(graph, keys, held, in_doubt))
     data.n_passes = n_passes
     return data
 
@@ -101,21 +105,19 @@ def _in_one_frame(given: dict[str, Any]) -> dict[str, Any]:
 
     Dask optimises each collection on its own, and may give them different partitions.
     """
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
     X = given["X"]
 
     def attach(values: Any, column: str) -> Any:
         nonlocal X
         if is_frame(values) and values.ndim == 2 and values.shape[1] == 1:
             values = values[values.columns[0]]
-        if not (is_frame(values) and values.ndim == 1 and are_co_aligned(X.expr, values.expr)):
+        if not (is_frame(values) and values.ndim == 1 and dask_internals.share_rows(X, values)):
             return values
         X = X.map_partitions(
             _attach,
             values,
             column,
-            meta=_attach(X._meta, values._meta, column),
+            meta=_attach(meta_of(X), meta_of(values), column),
             enforce_metadata=False,
         )
         return Named(column)
@@ -126,6 +128,7 @@ def _in_one_frame(given: dict[str, Any]) -> dict[str, Any]:
 
 def _attach(frame: pd.DataFrame, values: pd.Series, column: str) -> pd.DataFrame:
     check_lengths(len(frame), len(values), f"{column.strip('()')}, in one partition,")
+    check_labels_in_memory({"X": frame, column.strip("()"): values})
     return frame.assign(**{column: values.array})
 
 
@@ -137,8 +140,8 @@ def _chunks(values: Any, name: str) -> Chunks:
         if values.ndim == 2:
             values = values.rechunk({1: -1})
         keys = list(flatten(values.__dask_keys__()))
-        graph = dict(da.optimize(values.__dask_graph__(), keys))
-        return Chunks(graph, keys, None if np.isnan(values.shape[0]) else values.chunks[0], {})
+        lengths = None if np.isnan(values.shape[0]) else values.chunks[0]
+        return Chunks(values.__dask_graph__(), keys, lengths, {})
     if name != "X":
         values = as_labels(values) if name == "groups" else as_vector(values, name)
     n_rows, label = values.shape[0], uuid4().hex
@@ -149,28 +152,57 @@ def _chunks(values: Any, name: str) -> Chunks:
     return Chunks({}, list(held), np.diff(edges).tolist(), held)
 
 
-def _with_lengths(inputs: dict[str, Chunks]) -> dict[str, Chunks]:
-    """Count the rows of the chunks whose lengths are unknown, in one pass."""
-    graph, name = {}, f"dqr-length-{uuid4().hex}"
-    keys: list[Any] = []
-    for label, chunks in inputs.items():
-        if chunks.lengths is None:
+def _refuse_separate_shuffles(inputs: dict[str, Chunks]) -> None:
+    """Dask orders the rows of a shuffle anew each time, so inputs must share the very same one."""
+    if len(inputs) == 1:
+        return
+    shuffles = {name: dask_internals.shuffle_tasks(each.graph) for name, each in inputs.items()}
+    if others := [name for name in inputs if shuffles[name] != shuffles["X"]]:
+        raise ValueError(
+            f"The rows of X and {others[0]} cannot be paired: a Dask frame that was sorted, merged "
+            "or shuffled gives its rows in another order each time it is computed. Pass the frame "
+            "itself, as in fit(frame, 'y'), or persist it before you take columns from it."
+        )
+
+
+def _one_graph(inputs: Iterable[Chunks]) -> Graph:
+    """Arrays are optimised together, so that the work that they share is done once."""
+    graph: Graph = {}
+    layered, keys = [], []
+    for chunks in inputs:
+        if isinstance(chunks.graph, HighLevelGraph):
+            layered.append(chunks.graph)
+            keys += chunks.keys
+        else:
             graph.update(chunks.graph)
-            for i, key in enumerate(chunks.keys):
-                keys.append((name, len(keys)))
-                graph[keys[-1]] = Task(keys[-1], _length, TaskRef(key), label, i)
+    return graph | (dict(da.optimize(HighLevelGraph.merge(*layered), keys)) if layered else {})
+
+
+def _with_lengths(inputs: dict[str, Chunks], given: dict[str, Any]) -> dict[str, Chunks]:
+    """Count the rows of the chunks whose lengths are unknown, and compare labels, in one pass."""
+    unknown = {name: chunks for name, chunks in inputs.items() if chunks.lengths is None}
+    graph, token = _one_graph(unknown.values()), f"dqr-length-{uuid4().hex}"
+    indexed = [name for name, values in given.items() if hasattr(values, "loc")]
+    compared = indexed if len(indexed) > 1 else []
+    keys: list[Any] = []
+    for name, chunks in unknown.items():
+        for i, key in enumerate(chunks.keys):
+            keys.append((token, len(keys)))
+            graph[keys[-1]] = Task(keys[-1], _labels, TaskRef(key), name, i, name in compared)
     with GraphDataset(Source(graph, keys, {})) as data:
         found = data.reduce(dict)
-    return {
-        label: chunks._replace(
-            lengths=chunks.lengths or [found[label, i] for i in range(len(chunks.keys))]
-        )
-        for label, chunks in inputs.items()
+    labels = {name: [found[name, i] for i in range(len(unknown[name].keys))] for name in unknown}
+    check_labels(
+        {name: add_all(labels.get(name) or [RowLabels.of(given[name])]) for name in compared}
+    )
+    return inputs | {
+        name: chunks._replace(lengths=[each.n_rows for each in labels[name]])
+        for name, chunks in unknown.items()
     }
 
 
-def _length(values: Any, label: str, index: int) -> dict[Hashable, int]:
-    return {(label, index): values.shape[0]}
+def _labels(values: Any, name: str, index: int, compared: bool) -> dict[Any, RowLabels]:
+    return {(name, index): RowLabels.of(values) if compared else RowLabels(values.shape[0])}
 
 
 def _merge_small(lengths: Sequence[int], n_columns: int) -> list[int]:

@@ -1,6 +1,7 @@
 """The levels of factors: gathered from every partition, then fixed as one coding."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dqr.blocks.checks import missing_error
+from dqr.data.findings import Findings
+from dqr.exceptions import SimilarLevelsWarning, warn
 from dqr.typing import Array
 
 _NUMBER = re.compile(
@@ -17,6 +19,7 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _NOT_TEXT = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "date", "datetime"}
+_MAY_BE_TEXT = {"string", "categorical"}
 
 
 def is_categorical(column: pd.Series) -> bool:
@@ -29,6 +32,24 @@ def is_categorical(column: pd.Series) -> bool:
 
 def holds_text(values: Iterable[Any]) -> bool:
     return any(isinstance(value, str) for value in values)
+
+
+def composed(value: Any) -> Any:
+    """Text in Unicode's composed form (NFC), also inside a column, a list or a dictionary.
+
+    macOS and some keyboards write é as two characters, which look like the one that others write.
+    """
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value)
+    if type(value) in (list, tuple):
+        return type(value)(map(composed, value))
+    if type(value) is dict:
+        return {composed(key): composed(item) for key, item in value.items()}
+    if isinstance(value, pd.Series) and value.dtype.kind == "O":
+        texts = value.unique() if pd.api.types.infer_dtype(value) in _MAY_BE_TEXT else ()
+        if any(isinstance(text, str) and text != composed(text) for text in texts):
+            return value.astype(object).map(composed)
+    return value
 
 
 def looks_like_number(value: object) -> bool:
@@ -49,10 +70,13 @@ class Levels:
     @classmethod
     def of(cls, column: pd.Series, name: str, limit: int, declared_factor: bool = False) -> Self:
         seen = column.unique()
-        seen = seen[~pd.isna(seen)][: limit + 1].tolist()
+        seen = composed(
+            seen[~pd.isna(seen)][: 2 * limit + 1].tolist()
+        )  # two forms may be one level
         if isinstance(column.dtype, pd.CategoricalDtype):
             categories = column.cat.categories
-            declared = tuple(categories.tolist()) if len(categories) <= 100 * limit else None
+            is_short = len(categories) <= 100 * limit
+            declared = tuple(dict.fromkeys(composed(categories.tolist()))) if is_short else None
             return cls(name, frozenset(seen), declared, False, limit)
         return cls(name, frozenset(seen), None, not declared_factor, limit)
 
@@ -75,9 +99,22 @@ class Levels:
     def in_order(self) -> list[Any]:
         """The levels that occur, the baseline first."""
         self._refuse_numbers()
+        self._warn_of_similar()
         if self.declared is not None:
             return [level for level in self.declared if level in self.seen]
         return sorted(self.seen, key=lambda level: (isinstance(level, str), level))
+
+    def _warn_of_similar(self) -> None:
+        first_spelling: dict[str, str] = {}
+        for level in sorted(level for level in self.seen if isinstance(level, str)):
+            other = first_spelling.setdefault(" ".join(level.casefold().split()), level)
+            if other != level:
+                message = (
+                    f"Column {self.name!r} has levels that differ only in letter case or spaces, "
+                    f"such as {other!r} and {level!r}. They are fitted as separate levels."
+                )
+                warn(message, SimilarLevelsWarning)
+                return
 
     def _refuse_numbers(self) -> None:
         if not self.is_text:
@@ -93,17 +130,26 @@ class Levels:
             )
 
 
-def codes_of(column: pd.Series, levels: pd.Index, name: str) -> Array:
-    """Each value's position in `levels`, in the smallest integers that hold them."""
+def codes_of(column: pd.Series, levels: pd.Index, name: str, findings: Findings) -> Array:
+    """Each value's position in `levels`, in the smallest integers that hold them.
+
+    A row that is missing or has another level goes to the findings, and gets 0.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         local, values = column.cat.codes.to_numpy(), column.cat.categories
     else:
         local, values = pd.factorize(column)
-    if len(local) and local.min() < 0:
-        raise missing_error(f"Column {name!r}")
-    lookup = levels.get_indexer(values.astype(object))
-    codes = lookup.astype(np.min_scalar_type(-len(levels) - 1))[local]
+    lookup = levels.get_indexer(values := values.astype(object))
+    if (lookup < 0).any():
+        places = {composed(level): i for i, level in enumerate(levels)}
+        lookup[lookup < 0] = [places.get(composed(value), -1) for value in values[lookup < 0]]
+    # A missing value has the code -1, and so finds the entry that is appended.
+    codes = np.append(lookup, -1).astype(np.min_scalar_type(-len(levels) - 1))[local]
     if len(codes) and codes.min() < 0:
-        unseen = column.iloc[[int(codes.argmin())]].tolist()[0]
-        raise ValueError(f"Column {name!r} has the level {unseen!r}, which the fit did not see.")
+        findings.missing(f"Column {name!r}", local < 0)
+        if (unseen := (codes < 0) & (local >= 0)).any():
+            level = values[local[unseen.argmax()]]
+            problem = f"Column {name!r} has the level {level!r}, which the fit did not see."
+            findings.unseen(name, problem, unseen)
+        codes = np.maximum(codes, 0)
     return codes

@@ -1,14 +1,60 @@
-"""One partition's X with the values that go with its rows."""
+"""X with the values that go with its rows. They pair by position, unless labels say otherwise."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from dqr.arrays import beside, download, namespace
 from dqr.data.groups import hash_labels
 from dqr.data.partitions import Named, Partition, as_vector, check_lengths, device_reference
 
 ROLES = ("y", "sample_weight", "groups")
+
+
+@dataclass(frozen=True)
+class RowLabels:
+    """A fingerprint of an index. Adding two gives that of one after the other."""
+
+    n_rows: int
+    total: int | None = None  # of the labels' hashes, whatever their order; None without labels
+    moment: int = 0  # the same, with each hash times its position
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        if not isinstance(values, pd.DataFrame | pd.Series):
+            return cls(values.shape[0])
+        hashes = pd.util.hash_pandas_object(values.index).to_numpy()
+        moment = hashes @ np.arange(len(hashes), dtype=np.uint64)
+        return cls(len(hashes), int(hashes.sum()), int(moment))
+
+    def __add__(self, later: Self) -> Self:
+        n_rows = self.n_rows + later.n_rows
+        if self.total is None or later.total is None:
+            return type(self)(n_rows)
+        moment = self.moment + later.moment + self.n_rows * later.total
+        return type(self)(n_rows, (self.total + later.total) % 2**64, moment % 2**64)
+
+
+def check_labels(labels: Mapping[str, RowLabels]) -> None:
+    """Refuse inputs whose labels show that they hold the same rows in different orders."""
+    for (name, a), (other, b) in combinations(labels.items(), 2):
+        if (a.n_rows, a.total) == (b.n_rows, b.total) and a.moment != b.moment:
+            raise ValueError(
+                f"{name} and {other} have the same index labels in different orders, so it is "
+                "unclear how their rows pair. To pair by label, align them first, as in "
+                f"{other}.loc[{name}.index], or make them columns of one frame. To pair by "
+                "position, pass arrays."
+            )
+
+
+def check_labels_in_memory(given: Mapping[str, Any]) -> None:
+    indexed = {name: v for name, v in given.items() if isinstance(v, pd.DataFrame | pd.Series)}
+    if not all(a.index.equals(b.index) for a, b in pairwise(indexed.values())):
+        check_labels({name: RowLabels.of(values) for name, values in indexed.items()})
 
 
 def pair(X: Any, y: Any, w: Any, groups: Any, first_row: int = 0) -> Partition:

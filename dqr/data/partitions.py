@@ -12,6 +12,8 @@ from dqr.arrays import as_float, take_rows
 from dqr.engine.devices import import_cupy
 from dqr.typing import Array
 
+_DATES = ("date", "datetime", "datetime64")
+
 
 class Partition(NamedTuple):
     """Rows as the user gave them. X is a pandas frame, a sparse matrix or an array."""
@@ -92,7 +94,7 @@ def column_values(column: pd.Series, name: str) -> Array:
     """A column as numbers. Times count seconds, from 1970 in UTC, whatever their resolution."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
         return column.to_numpy()
-    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
+    if pd.api.types.infer_dtype(column) in _DATES:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(seconds=1)
@@ -102,6 +104,10 @@ def column_values(column: pd.Series, name: str) -> Array:
         return column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers, but {error}.") from None
+
+
+def holds_times(column: pd.Series) -> bool:
+    return column.dtype.kind in "Mm" or pd.api.types.infer_dtype(column) in _DATES
 
 
 def check_lengths(n_rows: int, n_values: int, name: str) -> None:

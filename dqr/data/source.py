@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,8 +11,9 @@ import pandas as pd
 from dqr.arrays import current_device_of
 from dqr.blocks.checksum import with_checksum
 from dqr.data.designs import Design, WholeArray, table_design
-from dqr.data.encoding import encode, usable_rows
-from dqr.data.pairing import pair
+from dqr.data.encoding import Encoder, usable_rows
+from dqr.data.findings import Report
+from dqr.data.pairing import ROLES, check_labels_in_memory, pair
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -102,9 +104,10 @@ def training_data(
     inputs: Inputs, formula: str | None, intercept: bool, handling: Handling, max_columns: int
 ) -> Iterator[tuple[Dataset, Design]]:
     """Learn a design from the data, reading it only if levels or transforms require that."""
-    columns, parsed = inputs.features, None
+    columns, parsed, check_width = inputs.features, None, partial(_check_width, limit=max_columns)
     if formula is not None:
-        from dqr.data.formula import Formula, formula_design
+        from dqr.data.formula.design import formula_design
+        from dqr.data.formula.parsing import Formula
 
         if columns is None:
             raise ValueError("A formula needs a data frame, whose columns it can name.")
@@ -113,31 +116,33 @@ def training_data(
         columns = [name for name in available if name in parsed.columns]  # so, often no copy
     else:
         width = inputs.example.shape[1] if columns is None else len(columns)
-        _check_width(intercept + width, max_columns)
+        check_width(intercept + width)
 
-    with _open(inputs, columns, handling) as data:
+    with _open(inputs, columns, parsed and parsed.required, handling) as data:
         if columns is None:
             design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
         elif parsed is None:
             design = table_design(data, columns_of(inputs.example, columns), intercept, max_columns)
         else:
-            design = formula_design(data, parsed, columns_of(inputs.example, columns), max_columns)
-        _check_width(len(design.names), max_columns)
-        _into_blocks(data, inputs, design, handling)
+            example = columns_of(inputs.example, columns)
+            design = formula_design(data, parsed, example, max_columns, check_width)
+        check_width(len(design.names))
+        _into_blocks(data, inputs, Encoder(design, handling.drop), handling.device)
+        data.watch(attrgetter("report"), _judge_training_rows)
         yield data, design
 
 
 @contextmanager
-def held_out_data(
-    inputs: Inputs, design: Design, handling: Handling, estimator: str
-) -> Iterator[Dataset]:
-    """New data, through a design that was learnt before."""
+def held_out_data(inputs: Inputs, encoder: Encoder, estimator: str) -> Iterator[Dataset]:
+    """New data, through a design that was learnt before. It needs a GPU only if it lies on one."""
+    design, device = encoder.design, devices.CUDA if inputs.on_device else devices.CPU
     columns = conform(inputs, design, estimator)
     if columns is not None and design.response is not None:
         columns = list(dict.fromkeys([*columns, *design.response.columns]))
         _require(inputs, columns)
-    with _open(inputs, columns, handling) as data:
-        _into_blocks(data, inputs, design, handling)
+    with _open(inputs, columns, (), Handling(encoder.drop, device)) as data:
+        _into_blocks(data, inputs, encoder, device)
+        data.watch(attrgetter("report"), Report.warn)
         yield data
 
 
@@ -159,8 +164,15 @@ def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | 
 
 
 @contextmanager
-def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) -> Iterator[Dataset]:
+def _open(
+    inputs: Inputs,
+    columns: list[Hashable] | None,
+    required: Sequence[Hashable] | None,
+    handling: Handling,
+) -> Iterator[Dataset]:
+    """Partitions of those columns. Rows that miss a `required` one, by default any, may go."""
     X, y, w, groups, _ = inputs
+    check_labels_in_memory({"X": X, **dict(zip(ROLES, (y, w, groups), strict=True))})
     data: Dataset
     # Rows in memory that are bound for a GPU may not all fit there, and so are streamed too.
     streamed = handling.device is not devices.CPU and not inputs.on_device
@@ -183,16 +195,30 @@ def _open(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) ->
         selects = columns is not None and columns != list(X.columns)
         if selects or handling.drop or w is not None or groups is not None:
             name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
-            data.amend(partial(usable_rows, columns=columns, drop=handling.drop, weight_name=name))
+            data.amend(
+                partial(
+                    usable_rows,
+                    columns=columns,
+                    required=required,
+                    drop=handling.drop,
+                    weight_name=name,
+                )
+            )
         yield data
 
 
-def _into_blocks(data: Dataset, inputs: Inputs, design: Design, handling: Handling) -> None:
-    data.amend(partial(encode, design=design, drop=handling.drop))
+def _into_blocks(data: Dataset, inputs: Inputs, encoder: Encoder, device: Device) -> None:
+    data.amend(encoder.block)
     if inputs.is_lazy:
         data.amend(with_checksum)
-    if inputs.on_device or handling.device is not devices.CPU:
-        data.move(handling.device)
+        data.check_pairing()
+    if inputs.on_device or device is not devices.CPU:
+        data.move(device)
+
+
+def _judge_training_rows(report: Report) -> None:
+    report.check_digits()
+    report.warn()
 
 
 def _named(values: Any, example: Any) -> Any:

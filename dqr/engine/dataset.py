@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from dqr import config
 from dqr.engine.devices import CPU, Device
@@ -29,6 +29,10 @@ def add_all(results: Iterable[T]) -> T:
     return reduce(add, results)
 
 
+def each_of(functions: Sequence[Callable[[Any], Any]], block: Any) -> tuple[Any, ...]:
+    return tuple(function(block) for function in functions)
+
+
 def _unless_empty(function: Callable[[Any], Any], block: Any) -> Any:
     return function(block) if block.n_rows else None
 
@@ -43,6 +47,7 @@ class Dataset(ABC):
         self.n_blocks = n_blocks
         self.n_passes = 0
         self.progress = Progress()
+        self._watch: tuple[Callable[[Any], Any], Callable[[Any], None]] | None = None
 
     @property
     def shuffle_room(self) -> float:
@@ -75,7 +80,19 @@ class Dataset(ABC):
     def reduce(self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
         self._count_pass()
-        return self._reduce(function)
+        if self._watch is None:
+            return self._reduce(function)
+        (look, judge), self._watch = self._watch, None
+        seen, total = self._reduce(partial(each_of, [look, function]))
+        judge(seen)
+        return cast(T, total)
+
+    def check_pairing(self) -> None:  # noqa: B027
+        """Raise if X and y pair differently from one read to the next. Rows in memory cannot."""
+
+    def watch(self, look: Callable[[Any], Any], judge: Callable[[Any], None]) -> None:
+        """Give `judge` the sum of `look` over the blocks, without a pass of its own."""
+        self._watch = look, judge
 
     def reduce_rows(self, function: Callable[[Any], T]) -> T:
         """`reduce` over the blocks that have rows. After the survey, some block is known to."""
@@ -181,6 +198,9 @@ class MemoryDataset(Dataset):
 
     def peek(self, function: Callable[[Any], T]) -> T:
         return add_all(map(function, self._blocks))
+
+    def watch(self, look: Callable[[Any], Any], judge: Callable[[Any], None]) -> None:
+        judge(self.peek(look))
 
     def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:
         """One pass of a function that returns a new block beside its result."""

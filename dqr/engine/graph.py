@@ -1,9 +1,9 @@
 """Blocks that come from a Dask graph: those that fit stay resident, and the rest are re-read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from operator import call, itemgetter
+from operator import attrgetter, call, itemgetter
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -16,6 +16,7 @@ from dqr import config
 from dqr.engine.allocator import reusing_memory
 from dqr.engine.dataset import Dataset, add_all
 from dqr.engine.devices import CPU, Device
+from dqr.engine.progress import Progress
 from dqr.engine.runners import Graph, current_runner
 
 Step = Callable[[Any], Any]
@@ -34,6 +35,7 @@ class Source(NamedTuple):
     graph: Graph
     keys: Sequence[Any]
     held: dict[str, Any]  # in the client's memory
+    pairing_in_doubt: bool = False  # whether X and y may each come in an order of their own
 
 
 class _Visit(NamedTuple):
@@ -90,13 +92,34 @@ class GraphDataset(Dataset):
     def shuffle_room(self) -> float:
         return max(self._runner.shuffle_room(), super().shuffle_room)
 
+    def check_pairing(self) -> None:
+        """Read the first block twice. Its checksum senses the pairing, but not the rows' order."""
+        if not self._source.pairing_in_doubt:
+            return
+        if self._retrying(self._first_checksum) != self._retrying(self._first_checksum):
+            raise ValueError(
+                "The rows of X and y cannot be paired, since they differ each time that they are "
+                "computed. Pass the Dask frame itself, as in fit(frame, 'y'), or persist it "
+                "before you take columns from it."
+            )
+
+    def _first_checksum(self) -> int:
+        (graph, reads), key = self._reads([0]), f"dqr-check-{uuid4().hex}"
+        visit = partial(_visit, list(self._steps), attrgetter("checksum"))
+        graph[key] = Task(key, call, visit, reads[0], 0, 0, None)
+        (first,), _ = self._runner.run(graph, [key], [], Progress())
+        return int(first.result % 2**64)
+
     def _reduce_by_key(self, function: Step, n_shards: int, join: Callable[..., Any]) -> Any:
         return self._reduce(function, _Shuffle(n_shards, join))
 
     def _reduce(self, function: Step, shuffle: _Shuffle | None = None) -> Any:
+        return self._retrying(partial(self._attempt, function, shuffle))
+
+    def _retrying(self, attempt: Callable[[], Any]) -> Any:
         for _ in range(_ATTEMPTS):
             try:
-                return self._attempt(function, shuffle)
+                return attempt()
             except CancelledError as error:
                 # Dask cancels what depends on scattered data when the worker that had it dies.
                 self._slots, self._settled, cause = {}, False, str(error)
@@ -129,7 +152,8 @@ class GraphDataset(Dataset):
         self, function: Step, shuffle: _Shuffle | None
     ) -> tuple[Graph, list[Any], list[Any]]:
         """One pass, with the keys of its partial sums and of the blocks that it may keep."""
-        name, (graph, reads) = uuid4().hex, self._reads()
+        name = uuid4().hex
+        graph, reads = self._reads([i for i in range(self.n_blocks) if i not in self._slots])
         visit = self._runner.share(partial(_visit, list(self._steps), function), self.n_blocks)
         results, keep = [], []
 
@@ -161,12 +185,12 @@ class GraphDataset(Dataset):
             results = [then(f"sum-{len(groups)}", i, _sum, *group) for i, group in groups]
         return graph, results, keep
 
-    def _reads(self) -> tuple[Graph, dict[int, Task]]:
-        """A task for each block that is not resident, and the graph of what those need.
+    def _reads(self, blocks: Iterable[int]) -> tuple[Graph, dict[int, Task]]:
+        """A task that reads each of the blocks from its source, and the graph of what those need.
 
         Each goes inside its block's visit, so that a thread holds one partition at a time.
         """
-        keys = {i: key for i, key in enumerate(self._source.keys) if i not in self._slots}
+        keys = {i: self._source.keys[i] for i in blocks}
         if not keys:
             return {}, {}
         graph = self._source.graph | self._runner.place(self._source.held)

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from dqr import config
-from dqr.engine.dataset import Dataset, MemoryDataset, View
+from dqr.engine.dataset import Dataset, MemoryDataset, View, each_of
 from dqr.engine.devices import Device
 from dqr.engine.problems import map_problems
 from dqr.engine.rows import collect
@@ -96,9 +96,5 @@ def _in_lockstep(data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[
 
 
 def _share_pass(data: Dataset, lanes: list[_Lane], functions: list[Callable[[Any], Any]]) -> None:
-    for lane, answer in zip(lanes, data.reduce(partial(_each, functions)), strict=True):
+    for lane, answer in zip(lanes, data.reduce(partial(each_of, functions)), strict=True):
         lane.answered.put(answer)
-
-
-def _each(functions: list[Callable[[Any], Any]], block: Any) -> tuple[Any, ...]:
-    return tuple(function(block) for function in functions)

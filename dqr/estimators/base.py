@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -17,13 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
 from dqr.data.designs import Design
+from dqr.data.encoding import Encoder, time_columns
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
 from dqr.engine.dataset import Dataset
-from dqr.engine.devices import CPU, CUDA
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.summary import Summary, quantile_label
+from dqr.passes.estimable import Aliasing
 from dqr.passes.evaluate import Curves, predict_tile, total_loss
 from dqr.solvers import plan
 from dqr.solvers.overview import Columns
@@ -41,6 +42,9 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     max_iter: int | None
     random_state: Any
     _title: str
+    _aliasing: Aliasing | None = None  # if some columns were redundant
+    _time_columns: tuple[Hashable, ...] | None = None
+    _predicts_arrays = False
 
     @abstractmethod
     def _check(self, clustered: bool) -> None:
@@ -56,24 +60,29 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         """Fit to arrays, sparse matrices or frames, in memory or in Dask.
 
         `groups` labels clusters of dependent rows. With a frame, it, `y` and `sample_weight` may
-        be column names. Rows pair by position.
+        be column names. Rows pair by position; indexes with the same labels in another order raise.
         """
         self._check_all(groups is not None)
         seed = options.check_seed(self.random_state)
         inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
         with self._training_data(inputs) as (data, design, columns):
             outcome = self._solve(data, columns, seed)
+        self._time_columns = time_columns(inputs.example)
+        # scikit-learn's wrappers pass y as an array, and expect one back.
+        self._predicts_arrays = isinstance(y, np.ndarray)
         return self._finish(outcome, data, design, columns)
 
     def predict(self, X: Any, rearrange: bool = True) -> Any:
         """The fitted values, in the kind of container that X is, and lazy if X is.
 
-        With `rearrange`, each row's values are sorted, so that quantiles never cross.
+        A table in memory gives an array if the fit's y was one. With `rearrange`, each row's values
+        are sorted, so that quantiles never cross.
         """
         check_is_fitted(self)
         ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
         tile = partial(predict_tile, curves=self._curves, ranks=ranks)
-        return self._map_rows(X, tile, self._labels, squeeze=not np.ndim(self.objective_))
+        squeeze = not np.ndim(self.objective_)
+        return self._map_rows(X, tile, self._labels, squeeze, self._predicts_arrays)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative mean loss of the unsorted predictions, averaged over the quantiles."""
@@ -135,9 +144,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _held_out_data(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[Dataset, Columns]]:
         check_is_fitted(self)
         inputs = self._inputs(X, y, weights, None, self._design.response is not None)
-        # Like `predict`, this needs a GPU only for data that is on one.
-        handling = Handling(self.missing == "drop", CUDA if inputs.on_device else CPU)
-        opened = held_out_data(inputs, self._design, handling, type(self).__name__)
+        opened = held_out_data(inputs, self._encoder, type(self).__name__)
         with single_threaded_blas(), opened as data:
             yield data, Columns(self._design.names, self._response, self._design.intercept)
 
@@ -148,9 +155,20 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
             raise ValueError("There are no rows to score.")
         return losses / weight
 
-    def _map_rows(self, X: Any, tile: Any, labels: Sequence[str], squeeze: bool = False) -> Any:
-        function = RowFunction(tile, list(labels), squeeze, self._design, self.missing == "drop")
-        return map_rows(function, X, type(self).__name__)
+    @property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._design, self.missing == "drop", self._aliasing, self._time_columns)
+
+    def _map_rows(
+        self,
+        X: Any,
+        tile: Any,
+        labels: Sequence[str],
+        squeeze: bool = False,
+        as_array: bool = False,
+    ) -> Any:
+        function = RowFunction(tile, list(labels), squeeze, self._encoder)
+        return map_rows(function, X, type(self).__name__, as_array)
 
     def _finish(self, outcome: Outcome, data: Dataset, design: Design, columns: Columns) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:  # from an earlier fit
@@ -166,7 +184,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     def _store(self, outcome: Outcome) -> None:
         self._curves, self._loss, self._taus = outcome.curves, outcome.loss, outcome.taus
-        self._covariance = outcome.covariance
+        self._covariance, self._aliasing = outcome.covariance, outcome.aliasing
         self.objective_ = self._by_quantile(outcome.objective)
         self.gap_ = self._by_quantile(outcome.gap)
         self.converged_, self.n_iter_ = bool(outcome.converged.all()), outcome.n_iter

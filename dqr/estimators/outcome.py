@@ -10,6 +10,7 @@ from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.infer import infer
 from dqr.inference.methods import Method
+from dqr.passes.estimable import Aliasing
 from dqr.passes.evaluate import Curves, Linear
 from dqr.solvers.batch import Solution
 from dqr.solvers.overview import Columns, Overview
@@ -32,6 +33,7 @@ class Outcome(NamedTuple):
     n_dropped: int
     by_quantile: Mapping[str, Any] = {}  # further attributes, such as `alpha_`
     covariance: Covariance | None = None
+    aliasing: Aliasing | None = None
     warnings: Sequence[Warning] = ()
 
     @classmethod
@@ -62,17 +64,25 @@ class Outcome(NamedTuple):
         """With the covariance, if there is a method, and the warnings of an unpenalised fit."""
         covariance = None if method is None else infer(context, method, list(columns.names))
         doubts = [InferenceWarning(" ".join(context.doubts))] if context.doubts else []
-        warnings = [*redundancy(context.overview, columns), *doubts]
-        return self._replace(covariance=covariance, warnings=warnings)
+        aliasing = _aliasing(context.overview, columns)
+        warnings = [*([_redundancy(aliasing)] if aliasing else []), *doubts]
+        return self._replace(covariance=covariance, aliasing=aliasing, warnings=warnings)
 
 
-def redundancy(overview: Overview, columns: Columns) -> list[Warning]:
-    names = ", ".join(columns.names[j] for j in overview.basis.redundant)
-    message = (
+def _aliasing(overview: Overview, columns: Columns) -> Aliasing | None:
+    basis, moments = overview.basis, overview.moments
+    if not len(basis.redundant):
+        return None
+    names = [columns.names[j] for j in basis.redundant]
+    return Aliasing.of(basis.null_space, moments.weight / moments.n_rows, names)
+
+
+def _redundancy(aliasing: Aliasing) -> Warning:
+    return RedundantColumnsWarning(
         f"These columns are linear combinations of earlier ones, so their coefficients are set "
-        f"to 0: {names}. Predictions are unaffected."
+        f"to 0: {', '.join(aliasing.redundant)}. A new row that breaks such a combination cannot "
+        "be predicted."
     )
-    return [RedundantColumnsWarning(message)] if names else []
 
 
 def _mean_loss(solution: Solution, overview: Measured) -> float:

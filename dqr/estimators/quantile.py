@@ -37,7 +37,8 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
     fit_intercept : bool
         A formula can also drop the intercept with ``- 1``.
     missing : {"raise", "drop"}
-        "drop" leaves incomplete rows out of a fit, and predicts NaN for them.
+        "drop" leaves incomplete rows out of a fit. It predicts NaN for them, and for rows with a
+        level or a combination that the fit did not see.
     device : {"auto", "cpu", "cuda"}
         "auto" follows the data, and uses the GPUs of a dask-cuda cluster. "cuda" moves blocks
         to the GPU, and raises if there is none.

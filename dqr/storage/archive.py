@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 from sklearn.base import BaseEstimator
 
+from dqr.data.formula.rowwise import NotRowWiseError
 from dqr.storage.atomic import replacing
 from dqr.storage.codec import Refusal
 from dqr.storage.tree import decode, encode
@@ -28,7 +29,7 @@ def save(model: BaseEstimator, path: str | PathLike[str]) -> None:
     try:
         tree = encode(model, arrays)
         decode(tree, arrays)  # what would not load is not written
-    except Refusal as error:
+    except (Refusal, NotRowWiseError) as error:
         raise ValueError(f"Cannot save {path}. {error}") from None
     document = {"version": VERSION, "dqr": _release(), "n_arrays": len(arrays), "model": tree}
     with replacing(Path(path)) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
@@ -53,7 +54,7 @@ def load(path: str | PathLike[str]) -> Any:
                 if document["dqr"] != _release():
                     origin = f" It was written by dqr {document['dqr']}, and this is {_release()}."
                 return _model(document, archive)
-        except Refusal as error:
+        except (Refusal, NotRowWiseError) as error:
             raise ValueError(f"Cannot load {path}. {error}{origin}") from None
         except Exception as error:  # bad bytes can fail in any way, in any of four libraries
             raise ValueError(

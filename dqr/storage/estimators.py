@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import ParameterGrid
 
+from dqr.data.formula.parsing import check_formula
 from dqr.storage.codec import Codec, Fields, Refusal
-from dqr.storage.transforms import check_formula
 
 
 def _public_class(name: str) -> type[BaseEstimator] | None:
@@ -28,7 +28,7 @@ def _fields(model: BaseEstimator) -> Fields:
 def _build(name: str, options: Fields, fitted: Fields) -> BaseEstimator:
     if (cls := _public_class(name)) is None:
         raise Refusal(f"This release of dqr has no estimator called {name!r}.")
-    for formula in _formulas(options):  # a refit would run them
+    for formula in _formulas(options):  # so that a refit is as safe as the file
         check_formula(formula)
     model = cls(**options)
     for key, value in fitted.items():

@@ -1,55 +1,36 @@
-"""The parts of a design that come from a formula, in terms that do not depend on formulaic's."""
-
-from typing import Any
+"""The parts of a design that come from a formula. Loading them checks what they may call."""
 
 import pandas as pd
-from formulaic import SimpleFormula
-from formulaic.materializers.base import EncodedTermStructure
-from formulaic.materializers.types import EvaluatedFactor, FactorValues, ScopedFactor, ScopedTerm
-from formulaic.parser.types import Factor, Term
 
-from dqr.data.expressions import Expression, State
-from dqr.data.formula import Built, Response, unfitted_spec
+from dqr.data.formula.expressions import Expression, State
+from dqr.data.formula.terms import Built, Interaction, Product, Response
 from dqr.storage.codec import Codec, Fields
-from dqr.storage.transforms import check_expression
 
 
-def _term_fields(term: EncodedTermStructure) -> Fields:
-    """A term's columns are products of its factors, each coded with or without a baseline."""
+def _term_fields(term: Interaction) -> Fields:
     return {
-        "factors": {factor.expr: factor.eval_method.value for factor in term.term.factors},
-        "products": [
-            {
-                "scale": product.scale,
-                "has_baseline": {each.factor.expr: each.reduced for each in product.factors},
-            }
-            for product in term.scoped_terms
-        ],
-        "names": list(term.columns),
+        "factors": {
+            each.code: "lookup" if each.is_column else "python" for each in term.expressions
+        },
+        "products": [product._asdict() for product in term.products],
+        "names": list(term.names),
     }
 
 
-def _term(factors: dict[str, str], products: list[Fields], names: list[str]) -> Any:
-    parsed = {code: Factor(code, eval_method=method) for code, method in factors.items()}
-
-    def product(scale: float, has_baseline: dict[str, bool]) -> ScopedTerm:
-        coded = [
-            ScopedFactor(EvaluatedFactor(parsed[code], FactorValues(None)), reduced)
-            for code, reduced in has_baseline.items()
-        ]
-        return ScopedTerm(coded, scale)
-
-    scoped = [product(**fields) for fields in products]
-    return EncodedTermStructure(Term(parsed.values()), scoped, names)
+def _term(factors: dict[str, str], products: list[Fields], names: list[str]) -> Interaction:
+    """A factor of the kind "literal" is a constant, which the products' scales hold already."""
+    expressions = (
+        Expression(code, kind == "lookup") for code, kind in factors.items() if kind != "literal"
+    )
+    return Interaction(
+        tuple(expressions), tuple(Product(**each) for each in products), tuple(names)
+    )
 
 
 def _built_fields(built: Built) -> Fields:
-    return {
-        "terms": [_term_fields(term) for term in built.spec.structure or ()],
-        "state": built.spec.transform_state,
-        "columns": built.columns,
+    return built._asdict() | {
+        "terms": [_term_fields(term) for term in built.terms],
         "levels": {expression.code: levels for expression, levels in built.levels.items()},
-        "text_columns": built.text_columns,
     }
 
 
@@ -60,14 +41,12 @@ def _built(
     levels: dict[str, pd.Index],
     text_columns: tuple[str, ...],
 ) -> Built:
-    structure = [_term(**fields) for fields in terms]
-    expressions = [Expression.of(factor) for each in structure for factor in each.term.factors]
+    interactions = tuple(_term(**fields) for fields in terms)
+    expressions = [each for term in interactions for each in term.expressions]
     for expression in expressions:
-        check_expression(expression, columns)
+        expression.check_listed(columns)
     factors = {each: levels[each.code] for each in expressions if each.code in levels}
-    formula = SimpleFormula([each.term for each in structure], _ordering="none")
-    spec = unfitted_spec(formula, state, factors).update(structure=structure)
-    return Built(spec, columns, factors, text_columns)
+    return Built(interactions, state, columns, factors, text_columns)
 
 
 def _response_fields(response: Response) -> Fields:
@@ -76,7 +55,7 @@ def _response_fields(response: Response) -> Fields:
 
 def _response(code: str, is_column: bool, state: State, columns: tuple[str, ...]) -> Response:
     expression = Expression(code, is_column)
-    check_expression(expression, columns)
+    expression.check_listed(columns)
     return Response(expression, state, columns)
 
 

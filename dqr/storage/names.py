@@ -12,6 +12,7 @@ from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
 from dqr.kernel.features import KernelCurves, Nystrom
 from dqr.losses import Check
+from dqr.passes.estimable import Aliasing
 from dqr.passes.evaluate import Linear
 from dqr.storage.codec import Codec, record
 from dqr.storage.estimators import ESTIMATOR
@@ -40,5 +41,6 @@ CODECS: dict[str, Codec] = {
     "nystrom": record(Nystrom),
     "check loss": record(Check),
     "covariance": record(Covariance),
+    "aliasing": record(Aliasing),
     "calibration": record(Calibration),
 }

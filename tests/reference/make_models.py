@@ -3,6 +3,7 @@
     python -m tests.reference.make_models
 
 It writes the folder `models/<release>`. Once a release is out, its folder never changes.
+Those in `0.1.0-expressions`, which hold rarer formulas, were written by that release too.
 """
 
 import json

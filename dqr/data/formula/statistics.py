@@ -1,14 +1,17 @@
 """What a formula must learn from all partitions before it can be applied to any one."""
 
+import ast
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from dqr.data.expressions import Expression, LearntCall, State
+from dqr.data.formula.evaluation import Labels, evaluate, evaluate_part
+from dqr.data.formula.expressions import Expression, State, columns_read
+from dqr.data.formula.formulaic_internals import put_exact_moments, state_key
 from dqr.data.levels import Levels
-from dqr.data.partitions import Partition
+from dqr.data.partitions import Partition, column_values
 
 _EXAMPLE_ROWS = 64
 
@@ -42,12 +45,16 @@ class Spread:
     extremes: pd.DataFrame  # rows that hold the least and greatest value, indexed by it
 
     @classmethod
-    def of(cls, values: object, frame: pd.DataFrame) -> Self | None:
-        numbers = np.asarray(values, dtype=float)
-        if numbers.ndim != 1 or not np.isfinite(numbers).all():
+    def of(cls, values: object, frame: pd.DataFrame, name: str) -> Self | None:
+        if not isinstance(values, pd.Series):
             return None
-        rows = [numbers.argmin(), numbers.argmax()]
-        extremes = frame.iloc[rows].set_axis(numbers[rows])
+        numbers = column_values(values, f"The argument of {name!r}").astype(float, copy=False)
+        if np.isinf(numbers).any():
+            raise ValueError(f"The argument of {name!r} contains infinity.")
+        if np.isnan(numbers).all():
+            return None
+        rows = [np.nanargmin(numbers), np.nanargmax(numbers)]
+        extremes, numbers = frame.iloc[rows].set_axis(numbers[rows]), numbers[~np.isnan(numbers)]
         return cls(len(numbers), numbers.mean(), numbers.var() * len(numbers), extremes)
 
     def __add__(self, other: Self) -> Self:
@@ -62,7 +69,7 @@ class Statistics(NamedTuple):
     levels: dict[Expression, Levels]
     example: RandomRows  # a few rows of every column
     sample: RandomRows  # many rows of the columns that transforms learn from
-    spreads: dict[LearntCall, Spread | None]
+    spreads: dict[str, Spread | None]  # by the transform's key in the state
 
 
 def gather_statistics(
@@ -77,16 +84,18 @@ def gather_statistics(
         return None
     levels = {}
     for expression in maybe_factors:
-        if found := expression.labels(frame, {}):
-            levels[expression] = Levels.of(found[0], expression.code, max_levels, found[1])
+        if isinstance(labels := evaluate(expression, frame, {}), Labels):
+            # Levels that are given need not be found, and may be more than the data could show.
+            values = labels.values if labels.levels is None else labels.values[:0]
+            levels[expression] = Levels.of(values, expression.code, max_levels, labels.declared)
 
-    read = frame[list({name: 0 for each in learners for name in each.columns(frame.columns)})]
-    calls = {call for each in learners for call in each.learnt_calls()}
-    spreads = {
-        call: Spread.of(call.argument.evaluate(read, {}), read)
-        for call in calls
-        if not call.argument.learnt_calls()
-    }
+    read, spreads = frame[list(columns_read(learners, frame.columns))], {}
+    for expression in learners:
+        calls = expression.learnt_calls
+        for call in calls:
+            if not any(node in calls for node in ast.walk(call.args[0])):
+                values = evaluate_part(expression, call.args[0], read, {})
+                spreads[state_key(call)] = Spread.of(values, read, expression.code)
     keys = pd.Index(np.random.default_rng(partition.first_row).random(len(frame)))
     example = RandomRows.of(frame, keys, _EXAMPLE_ROWS)
     sample = RandomRows.of(read, keys, sample_size if learners else 0)
@@ -100,24 +109,14 @@ def transform_state(statistics: Statistics, learners: list[Expression]) -> State
     inner product that makes `poly` orthogonal, are those of the sample.
     """
     sample, state = statistics.sample.frame, State()
-    spreads = {call: spread for call, spread in statistics.spreads.items() if spread}
+    spreads = {key: spread for key, spread in statistics.spreads.items() if spread}
     if len(sample) == statistics.n_rows:
         spreads = {}
     sample = pd.concat(
         [sample, *(spread.extremes for spread in spreads.values())], ignore_index=True
     )
     for expression in learners:
-        expression.evaluate(sample, state)
-
-    for call, spread in spreads.items():
-        learnt = state.get(call.key, {})
-        # A centre or scale that the user gave is stored as an array, and a learnt one is not.
-        if isinstance(learnt.get("center"), np.floating):
-            learnt["center"] = spread.mean
-        if isinstance(learnt.get("scale"), np.floating):
-            offset = spread.mean - (learnt["center"] or 0.0)
-            squares = spread.squares + spread.count * offset**2
-            learnt["scale"] = np.sqrt(squares / (spread.count - learnt["ddof"]))
-        for degree in learnt.get("norms2", ()):
-            learnt["norms2"][degree] *= spread.count / len(sample)
+        evaluate(expression, sample, state)
+    for key, spread in spreads.items():
+        put_exact_moments(state.get(key, {}), spread.count, spread.mean, spread.squares)
     return state

@@ -1,0 +1,101 @@
+"""From a formula's text to its terms, refusing what would silently mean something else."""
+
+import ast
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Term
+
+from dqr.data.formula import formulaic_internals, rowwise
+from dqr.data.formula.evaluation import fills_missing
+from dqr.data.formula.expressions import Expression, columns_read, expressions_of
+
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|[⧛⧚]")  # with which formulaic highlights an error
+
+
+class Formula(NamedTuple):
+    response: Expression
+    terms: list[Term]
+    columns: tuple[str, ...]  # all that it reads, the response's included
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [self.response, *expressions_of(self.terms)]
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The columns in which a missing value is sure to leave the row incomplete."""
+        strict = (each for each in self.expressions if not fills_missing(each))
+        return columns_read(strict, self.columns)
+
+    @classmethod
+    def parse(
+        cls, text: str, features: list[Hashable], available: list[Hashable], intercept: bool
+    ) -> "Formula":
+        """A dot stands for the `features`, but any available column can be named."""
+        dot = list(map(str, features))
+        try:
+            check_formula(text)
+            parsed = formulaic_internals.parse_formula(text, dot)
+        except (FormulaicError, SyntaxError) as error:
+            reason = " ".join(_MARKUP.sub("", str(error)).partition("\n\n")[0].split())
+            hint = " For a power write I(), as in I(x**0.5)." if "`**`" in reason else ""
+            raise ValueError(f"Cannot read the formula {text!r}: {reason}{hint}") from None
+        lhs, rhs = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+        if isinstance(lhs, tuple) or isinstance(rhs, tuple):
+            raise ValueError("'|' is not supported in formulas. Add factors with '+'.")
+        if lhs is None or rhs is None or len(lhs) != 1 or len(lhs[0].factors) != 1:
+            raise ValueError(f"The formula needs one response, as in 'y ~ x', but is {text!r}.")
+        if re.search(r"[*^:]", text):
+            _refuse_lost_powers(text, dot)
+
+        terms = [term for term in rhs if intercept or term != "1"]
+        response = Expression.of(lhs[0].factors[0])
+        expressions, names = [response, *expressions_of(terms)], set(available)
+        columns = columns_read(expressions, names)
+        for expression in expressions:
+            expression.check_row_wise(names)
+            _refuse_false_friends(expression, names)
+        return cls(response, terms, columns)
+
+
+def check_formula(text: str) -> None:
+    """Check that the text names only listed operations, since parsing evaluates parts of it."""
+    if "as.factor(" in text:  # which Python cannot parse
+        raise ValueError("In a formula, write R's as.factor() as C().")
+    for code in formulaic_internals.python_tokens(text):
+        Expression(code, is_column=False).check_listed()
+
+
+def _refuse_lost_powers(text: str, dot: list[str]) -> None:
+    """Between terms, these operators make interactions, and that of x with itself is x."""
+    for symbol, left, right, left_is_sum, (base, exponent) in formulaic_internals.operations(
+        text, dot
+    ):
+        if symbol in ("**", "^") and not left_is_sum and exponent != "1":
+            meant = f"I({base}**{exponent})"
+        elif symbol in ("*", ":") and len(left) == 1 and left == right:
+            meant = f"I({left[0]}**2)"
+        else:
+            continue
+        raise ValueError(
+            f"In a formula, {base}{symbol}{exponent} is the interaction of a term with itself, "
+            f"which is just that term. For a power, write {meant}."
+        )
+
+
+def _refuse_false_friends(expression: Expression, columns: set[Hashable]) -> None:
+    """Python that runs, but does not do what it seems to."""
+    if not expression.columns(columns):
+        raise ValueError(f"The formula's {expression.code!r} reads no column.")
+    for node in ast.walk(expression.tree):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            meant = re.sub(r" \^ ", "**", expression.code)
+            raise ValueError(
+                f"In {expression.code!r}, ^ is Python's exclusive or. For a power, write {meant}. "
+                "For exclusive or, write !=."
+            )
+        if isinstance(node, ast.Call) and rowwise.name_of(node) == "exp10":
+            raise ValueError("formulaic's exp10(x) is x**10. Write I(10**x) or I(x**10).")
