@@ -1,8 +1,9 @@
 # A cluster for the Dask Kubernetes operator, with mutual TLS.
 #
-# It needs the operator, and an image named dqr that has this project installed. Then:
+# It needs the operator, and the Dockerfile's image where the nodes can pull it. If you push that
+# to a registry, put its full name in both `image` lines. Then:
 #
-#   openssl req -x509 -newkey rsa:4096 -nodes -subj /CN=dqr -keyout tls.key -out tls.crt
+#   openssl req -x509 -newkey rsa:4096 -nodes -days 3650 -subj /CN=dqr -keyout tls.key -out tls.crt
 #   kubectl create secret tls dqr-tls --cert=tls.crt --key=tls.key
 #   kubectl apply -f cluster_configs/kubernetes.yaml
 #
@@ -11,8 +12,12 @@
 #   keys = Security(tls_ca_file="tls.crt", tls_client_cert="tls.crt", tls_client_key="tls.key")
 #   client = Client("tls://127.0.0.1:8786", security=keys)
 #
-# For GPUs, install a cuda extra in the image, start the workers with [dask, cuda, worker], and
-# add  nvidia.com/gpu: "1"  to their limits.
+# For GPUs, use the image dqr:gpu, start the workers with [dask, cuda, worker], and add
+#  nvidia.com/gpu: "1"  to their limits.
+#
+# The operator calls the http-dashboard port before it scales down. That port has no login, so it
+# serves only /health, and the operator then stops the newest workers. For a DaskAutoscaler, add
+# "distributed.http.scheduler.api" to the routes, and a NetworkPolicy that admits only the operator.
 
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
@@ -23,16 +28,20 @@ spec:
     spec:
       containers:
         - name: scheduler
-          image: dqr
+          image: dqr:cpu
           command: [dask, scheduler]
           args:
             - --protocol=tls
-            - --dashboard-address=127.0.0.1:8787
+            - --no-dashboard
+            - --dashboard-address=:8787
             - --tls-ca-file=/tls/tls.crt
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
+          env:
+            - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: '["distributed.http.health"]'}
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+            - {name: http-dashboard, containerPort: 8787, protocol: TCP}
           readinessProbe:
             tcpSocket: {port: tcp-comm}
           volumeMounts:
@@ -46,12 +55,13 @@ spec:
         dask.org/component: scheduler
       ports:
         - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
+        - {name: http-dashboard, port: 8787, targetPort: http-dashboard, protocol: TCP}
   worker:
     replicas: 8
     spec:
       containers:
         - name: worker
-          image: dqr
+          image: dqr:cpu
           command: [dask, worker]
           args:
             - --name=$(DASK_WORKER_NAME)

@@ -1,5 +1,6 @@
 # CPU workers under SLURM, as a Dask configuration file for dask-jobqueue.
 #
+# It needs dqr's slurm extra.
 # Start:  DASK_CONFIG=cluster_configs/slurm_cpu.yaml python my_fit.py
 # where my_fit.py begins
 #

@@ -1,12 +1,12 @@
 # GPU workers under SLURM, as a Dask configuration file for dask-jobqueue.
 #
+# It needs dqr's slurm extra.
 # Start:  DASK_CONFIG=cluster_configs/slurm_gpu.yaml python my_fit.py
 # where my_fit.py begins
 #
 #   cluster = dask_jobqueue.SLURMCluster(security=True)
 #   cluster.scale(jobs=2)
 #   client = distributed.Client(cluster)
-#   client.wait_for_workers(1)
 #
 # security=True makes TLS keys for this one cluster. Without it, the cluster refuses to start.
 

@@ -43,8 +43,22 @@ until [[ -s $contact ]]; do
 done
 
 # One thread each, since readers hold the GIL. A share of the memory is left for dqr itself.
-cores=$SLURM_CPUS_PER_TASK
+cores=${SLURM_CPUS_PER_TASK:-1}
+# SLURM sets one of these, for --mem or for --mem-per-cpu. Without either, Dask looks for itself.
+mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cores))}
+limit=$([[ $mebibytes -gt 0 ]] && echo "$((mebibytes / (cores + 1)))MiB" || echo auto)
 srun --cpus-per-task="$cores" dask worker "${common[@]}" --nworkers "$cores" --nthreads 1 \
-    --memory-limit "$((SLURM_MEM_PER_NODE / (cores + 1)))MiB" &
+    --memory-limit "$limit" &
+workers=$!
 
-dqr "$@" --scheduler-file "$contact" --workers "$((SLURM_JOB_NUM_NODES * cores))"
+# It waits ten minutes for the workers, unless --wait says otherwise.
+dqr "$@" --scheduler-file "$contact" --workers "$((SLURM_JOB_NUM_NODES * cores))" &
+command=$!
+while kill -0 "$command" 2>/dev/null; do
+    if ! kill -0 "$workers" 2>/dev/null; then
+        echo "dqr: error: srun has ended, so there are no workers." >&2
+        exit 1
+    fi
+    sleep 0.2
+done
+wait "$command"

@@ -1,6 +1,5 @@
 """The few array operations that the array API standard leaves out or makes slow."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from types import ModuleType
@@ -28,14 +27,14 @@ def current_device_of(array: Array) -> AbstractContextManager[Any]:
     return array.device if array_api_compat.is_cupy_array(array) else nullcontext()
 
 
-def to_host(*arrays: Array) -> Sequence[Floats]:
+def to_host(*arrays: Array) -> tuple[Floats, ...]:
     """NumPy versions of float64 arrays, fetched from their device in one transfer."""
     xp = namespace(arrays[0])
     if xp is np:
         return arrays
     packed = xp.concat([xp.reshape(array, (-1,)) for array in arrays])
     pieces = np.split(download(packed), np.cumsum([prod(array.shape) for array in arrays])[:-1])
-    return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
+    return tuple(piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True))
 
 
 def download(array: Array) -> Any:
@@ -74,7 +73,9 @@ def row_sums(values: Array) -> Array:
     return product(values, xp.ones(length, dtype=xp.float64, device=values.device))
 
 
-def take_rows(array: Array, rows: Array) -> Array:
+def take_rows(array: Array, rows: Array | slice) -> Array:
+    if isinstance(rows, slice):
+        return array[rows, ...]
     # NumPy's `take` would first copy the whole of a column-major array.
     if isinstance(array, np.ndarray) and not array.flags.c_contiguous:
         return array[rows]

@@ -8,22 +8,22 @@ import dask.config
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-_n_sharing = ContextVar("n_sharing", default=1)
+_budget: ContextVar[int | None] = ContextVar("budget", default=None)
 
 
 def client_memory() -> int:
     """Bytes that a fit may use for samples, bands and small solves."""
-    return parse_bytes(dask.config.get("dqr.memory.client", "1 GiB")) // _n_sharing.get()
+    return _budget.get() or parse_bytes(dask.config.get("dqr.memory.client", "1 GiB"))
 
 
 @contextmanager
-def sharing_memory(n_fits: int) -> Iterator[None]:
-    """For a thread whose fit is one of several that run at once."""
-    token = _n_sharing.set(_n_sharing.get() * n_fits)
+def memory_budget(n_bytes: int) -> Iterator[None]:
+    """For a thread whose fit is one of several, or that works for a client in another process."""
+    token = _budget.set(n_bytes)
     try:
         yield
     finally:
-        _n_sharing.reset(token)
+        _budget.reset(token)
 
 
 def resident_memory() -> int | None:

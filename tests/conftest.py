@@ -7,7 +7,9 @@ from hypothesis import settings
 from sklearn.base import clone
 
 import dqr
+from dqr.engine.devices import import_cupy
 from dqr.solvers import plan
+from tests.gpu import gpu_cluster
 
 settings.register_profile("quick", deadline=None, derandomize=True, database=None, max_examples=60)
 settings.load_profile("quick")
@@ -39,6 +41,26 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    try:
+        return import_cupy()
+    except RuntimeError as error:
+        pytest.skip(f"no GPU: {error}")
+
+
+@pytest.fixture(scope="module", params=[None, 2], ids=["a card each", "two on one card"])
+def gpus(request, cupy):
+    with gpu_cluster(request.param) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def gpu_client(gpus):
+    with Client(gpus) as client:
         yield client
 
 

@@ -524,3 +524,30 @@ def test_unseen_levels_can_be_left_empty(rows, capsys):
     out, err = capsys.readouterr()
     assert read(out)["q0.5"].isna().tolist() == [True, True, False, False, True, True]
     assert err.count("dqr: warning: Column 'city' has the level") == 1
+
+
+def test_predictions_line_up_with_empty_rows(rows, run):
+    QuantileRegression(formula="y ~ a").fit(rows).save("m.dqr")
+    for text, options in [("a,g\n1,u\n,\n3,u\n", []), ('a\n1,5\n""\n3\n', ["--decimal", ","])]:
+        Path("new.csv").write_text(text)
+        printed = run("predict", "m.dqr", "new.csv", "--missing", "drop", *options)
+        assert read(printed)["q0.5"].isna().tolist() == [False, True, False]
+
+
+def test_each_file_and_column_must_settle_its_own_points(error):
+    Path("1.csv").write_text("x,y\n500.5,1000.5\n1500,3000\n")
+    Path("2.csv").write_text("x;y\n1.200;2400.5\n800;1600\n")
+    assert "'x' has '1.200'" in error("fit", "[12].csv", "y ~ x")
+
+
+def test_a_partition_folder_for_missing_values(rows, fit):
+    table = rows[["a", "y"]].assign(year=(2020 + rows.month).astype("Int64").mask(rows.index < 9))
+    pq.write_to_dataset(pa.table(table).replace_schema_metadata(), "parts", ["year"])
+    model = fit("parts", "--missing", "drop", formula="y ~ year + a:I(year - 2020)")
+    assert model.n_dropped_ == 9
+    assert model.term_names_[1:] == ["year[T.2022]", "year[T.2023]", "a:I(year - 2020)"]
+
+
+def test_too_few_workers_end_the_wait(cluster, error):
+    options = ["--scheduler", cluster.scheduler_address, "--workers", "3", "--wait", "0.2"]
+    assert "Only 2 of 3 workers joined" in error("fit", "rows.csv", "y ~ a", *options)

@@ -1,14 +1,20 @@
 """The shipped cluster configurations, as far as one machine can run them."""
 
+import asyncio
 import json
+import logging
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+import tomllib
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 from importlib.metadata import distribution
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import dask.dataframe as dd
@@ -85,26 +91,41 @@ def test_slurm_scripts(name, expected, tmp_path, monkeypatch):
     subprocess.run(["bash", "-n"], input=script.encode(), check=True)
 
 
-def test_the_slurm_batch_script(frame, tmp_path):
+def run_slurm_job(frame, tmp_path, memory, srun='while [[ $1 == -* ]]; do shift; done; exec "$@"'):
     """With stand-ins that keep the job's one node on loopback."""
     tools, job = tmp_path / "bin", tmp_path / "job"
     tools.mkdir(), job.mkdir()
     for name, body in {
         "hostname": "echo 127.0.0.1",
-        "srun": 'while [[ $1 == -* ]]; do shift; done; exec "$@"',
+        "srun": f'echo "$@"; {srun}',
         "dask": f'exec "{sys.executable}" -m dask "$@"',
         "dqr": f'cat .dqr-*/scheduler.json; exec "{sys.executable}" -m dqr "$@"',
     }.items():
         (tools / name).write_text(f"#!/bin/bash\n{body}\n")
         (tools / name).chmod(0o700)
     frame.to_csv(job / "rows.csv", index=False)
-    slurm = {"SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "2048"}
+    slurm = {"SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1", **memory}
     environment = os.environ | slurm | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
 
     arguments = ["fit", "rows.csv", "y ~ a + city", "-q", 0.3137, "-o", "model.dqr"]
     with started("bash", CONFIGS / "slurm_job.sh", *arguments, cwd=job, env=environment) as process:
-        printed = process.communicate(timeout=120)[0].decode()
-    assert process.returncode == 0
+        return process.communicate(timeout=120)[0].decode(), process.returncode, job
+
+
+@pytest.mark.parametrize(
+    ("memory", "limit"), [({"SLURM_MEM_PER_NODE": "2048"}, "1024MiB"), ({}, "auto")]
+)
+def test_a_failed_srun_ends_the_job(frame, tmp_path, memory, limit):
+    printed, status, job = run_slurm_job(frame, tmp_path, memory, srun="exit 1")
+    assert f"--memory-limit {limit}" in printed
+    assert status == 1
+    assert [file.name for file in job.iterdir()] == ["rows.csv"]
+
+
+def test_the_slurm_batch_script(frame, tmp_path):
+    printed, status, job = run_slurm_job(frame, tmp_path, {"SLURM_MEM_PER_CPU": "3000"})
+    assert "--memory-limit 1500MiB" in printed
+    assert status == 0
     assert '"address": "tls://127.0.0.1:' in printed
     assert sorted(file.name for file in job.iterdir()) == ["model.dqr", "rows.csv"]
     local = QuantileRegression(0.3137, formula="y ~ a + city").fit(frame)
@@ -138,7 +159,47 @@ def test_the_kubernetes_manifest_fits_its_schema():
     assert not validator.is_valid(manifest["spec"])
 
 
-def test_a_fit_across_processes_with_tls(frame, tmp_path):
+def test_the_manifest_uses_the_dockerfiles_image():
+    dockerfile, spec = (CONFIGS / "Dockerfile").read_text(), read("kubernetes.yaml")["spec"]
+    for role in ("scheduler", "worker"):
+        assert f"-t {spec[role]['spec']['containers'][0]['image']} " in dockerfile
+    project = tomllib.loads((CONFIGS.parent / "pyproject.toml").read_text())["project"]
+    assert set(re.findall(r"EXTRAS=(\w+)", dockerfile)) <= project["optional-dependencies"].keys()
+    copied = [name for line in re.findall("^COPY (.*) ", dockerfile, re.M) for name in line.split()]
+    assert set(copied) == {"pyproject.toml", project["readme"], "dqr"}
+
+
+def assert_the_operator_can_scale_down(http_port, monkeypatch):
+    """The operator's own code, with stand-ins for Kubernetes and for the service's address."""
+    from dask_kubernetes.operator import networking
+    from dask_kubernetes.operator.controller import controller
+
+    ports = read("kubernetes.yaml")["spec"]["scheduler"]["service"]["ports"]
+    service = SimpleNamespace(
+        metadata=SimpleNamespace(name="dqr-scheduler"),
+        spec=SimpleNamespace(ports=[SimpleNamespace(**port) for port in ports]),
+    )
+
+    async def address(name, namespace, port_name="tcp-comm", **_):
+        if networking._get_port(service, port_name) != 8787:
+            raise OSError("The operator has no key for the scheduler's own port.")
+        return f"http://127.0.0.1:{http_port}"
+
+    async def deployments(*_, **__):
+        for name in "ab":
+            yield SimpleNamespace(name=name)
+
+    monkeypatch.setattr(controller, "get_scheduler_address", address)
+    monkeypatch.setattr(controller.kr8s.asyncio, "get", deployments)
+    retire = controller.retire_workers(1, "dqr-scheduler", "dqr", "default", logging.getLogger())
+    assert asyncio.run(retire) == ["b"]
+    for page, status in [("health", 200), ("info/main/workers.html", 404), ("status", 404)]:
+        with closing(HTTPConnection("127.0.0.1", http_port)) as connection:
+            connection.request("GET", f"/{page}")
+            assert connection.getresponse().status == status
+
+
+def test_a_fit_across_processes_with_tls(frame, tmp_path, monkeypatch):
     """With the commands of the Kubernetes manifest, moved to loopback."""
     keys, contact = Security.temporary(), tmp_path / "scheduler.json"
     (tmp_path / "tls.crt").write_text(keys.tls_ca_file)
@@ -148,7 +209,10 @@ def test_a_fit_across_processes_with_tls(frame, tmp_path):
         (container,) = read("kubernetes.yaml")["spec"][role]["spec"]["containers"]
         arguments = [text.replace("/tls/", f"{tmp_path}/") for text in container["args"]]
         common = ["--host=127.0.0.1", f"--scheduler-file={contact}"]
-        return python("-m", *container["command"], *arguments, *common, *more)
+        settings = {each["name"]: each["value"] for each in container["env"]}
+        settings.pop("DASK_SCHEDULER_ADDRESS", None)
+        command = [sys.executable, "-m", *container["command"], *arguments, *common, *more]
+        return started(*command, env=os.environ | settings)
 
     with ExitStack() as stack:
         stack.enter_context(start("scheduler", "--port=0", "--dashboard-address=127.0.0.1:0"))
@@ -163,5 +227,7 @@ def test_a_fit_across_processes_with_tls(frame, tmp_path):
             client.wait_for_workers(2, timeout=60)
             assert all(worker.startswith("tls://") for worker in client.nthreads())
             assert_fits_on_cluster(frame)
+            http_port = client.scheduler_info()["services"]["dashboard"]
+        assert_the_operator_can_scale_down(http_port, monkeypatch)
         with pytest.raises(OSError):
             Client(address, security=Security.temporary(), timeout=2)

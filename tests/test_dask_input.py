@@ -117,6 +117,12 @@ def test_levels_are_coded_globally(frame, dtype, formula):
         model.predict(dd.from_pandas(reordered.assign(g="e"))).compute()
 
 
+def test_numbers_as_categories_that_differ_by_partition(frame):
+    lazy = dd.from_pandas(frame.sort_values("month", ignore_index=True), npartitions=3)
+    model = fit(lazy.astype({"month": "category"}), formula="y ~ a * month")
+    assert_same(model, fit(frame, formula="y ~ a * C(month)"))
+
+
 @pytest.mark.parametrize("column", ["a", "y", "b", "city"])
 def test_a_bad_value_in_the_last_partition(frame, column):
     def spoilt(value):

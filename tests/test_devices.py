@@ -5,9 +5,16 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pytest
+import scipy.sparse
+from sklearn.base import clone
 
 from dqr import QuantileRegression, arrays
+from dqr.blocks.block import Block
+from dqr.blocks.checksum import with_checksum
+from dqr.blocks.forms import Codes, Sparse
+from dqr.blocks.matrix import Matrix
 from dqr.engine import dataset, devices, runners
+from tests.gpu import JOBS, fit
 from tests.oracle import regression
 from tests.test_inference import METHODS
 from tests.test_optimality import HARD
@@ -19,13 +26,13 @@ def put(values):
     return xp.asarray(values, device=CARD) if isinstance(values, np.ndarray) else values
 
 
-def free_memory(host_limit):
-    return 1e9
+def memory(host_limit):
+    return devices.Memory("card", 1e9)
 
 
 @pytest.fixture
 def stand_in_gpu(monkeypatch):
-    monkeypatch.setattr(devices, "CUDA", devices.Device("cuda", put, free_memory))
+    monkeypatch.setattr(devices, "CUDA", devices.Device("cuda", put, memory))
 
 
 def test_the_stand_in_is_strict():
@@ -151,10 +158,61 @@ def test_no_gpu_is_an_error_and_not_a_fallback(request):
         pytest.skip("this machine has a GPU")
 
 
-def test_cpu_tensors():
+@pytest.mark.parametrize("name", JOBS)
+def test_cpu_tensors(name):
     torch = pytest.importorskip("torch")
-    X, y = regression(1000, 3)
+    X, y = regression(1001, 3)
     tensors = torch.tensor(X, requires_grad=True), torch.tensor(y)
-    model = QuantileRegression().fit(*tensors)
-    assert (model.params_ == QuantileRegression().fit(X, y).params_).all()
-    assert torch.allclose(model.predict(tensors[0]), torch.tensor(model.predict(X)))
+    model, expected = fit(name, *tensors), fit(name, X, y)
+    assert np.array_equal(model.objective_, expected.objective_)
+    assert torch.allclose(model.predict(tensors[0]), torch.tensor(expected.predict(X)))
+
+
+def test_tensors_of_a_type_that_numpy_lacks():
+    torch = pytest.importorskip("torch")
+    X, y = (torch.tensor(array).bfloat16() for array in regression(1001, 3))
+    expected = fit("plain", X.double().numpy(), y.double().numpy())
+    assert (fit("plain", X, y).params_ == expected.params_).all()
+
+
+@pytest.fixture
+def unrepeatable_sums(monkeypatch):
+    """On a card, atomic adds and sparse products differ in their last bits from run to run."""
+
+    def wobbling(product):
+        def wobbled(form, values):
+            exact = product(form, values)
+            return exact * (1 + 2.0**-52 * np.random.default_rng().integers(-1, 2, exact.shape))
+
+        return wobbled
+
+    for form, name in [(Sparse, "predict"), (Sparse, "project"), (Codes, "project")]:
+        monkeypatch.setattr(form, name, wobbling(getattr(form, name)))
+
+
+@pytest.mark.filterwarnings("ignore::dqr.InferenceWarning")
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("name", ["two quantiles", "lasso", "ridge", "sandwich", "bootstrap"])
+def test_no_certificate_needs_sums_to_repeat(name, tied, frame, never_direct, request):
+    rows = frame.assign(y=frame.y.round() * (frame.a > 0)) if tied else frame
+    job = clone(JOBS[name]).set_params(formula="y ~ a:city + C(month) + b")
+    expected = clone(job).fit(rows)
+    request.getfixturevalue("unrepeatable_sums")
+    with dask.config.set({"dqr.memory.resident": 0}):
+        model = job.fit(dd.from_pandas(rows, npartitions=4))
+    assert model.converged_
+    np.testing.assert_allclose(model.objective_, expected.objective_, rtol=1e-10)
+    if hasattr(model, "stderr_") and not tied:
+        np.testing.assert_allclose(model.stderr_, expected.stderr_, rtol=1e-6)
+
+
+def test_a_sparse_checksum_takes_no_product(monkeypatch):
+    X, y = regression(3000, 4)
+    monkeypatch.setattr(scipy.sparse.csr_array, "__matmul__", None)
+
+    def checksum(X, y):
+        matrix = Matrix((Sparse(scipy.sparse.csr_array(X * (X > 0))),), len(X), True)
+        return with_checksum(Block(matrix, y)).checksum % 2**64
+
+    assert checksum(X, y) == checksum(X[::-1], y[::-1])
+    assert len({checksum(X, y), checksum(X[::-1], y), checksum(X[:, ::-1], y)}) == 3

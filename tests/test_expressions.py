@@ -184,6 +184,11 @@ def test_only_row_wise_expressions_are_accepted(rows, term):
         ("I((a > 0) + (b > 1))", "adds two conditions"),
         ("I(0 < a < 1)", "(0 < x) & (x < 1)"),
         ("I(2)", "reads no column"),
+        ("np.add(a > 0, b > 1)", "adds two conditions"),
+        ("I(~month)", "write == 0"),
+        ("log(b, 10)", "log10()"),
+        ("b.fillna(0).clip(0)", "inside I()"),
+        ("day.dt.hour", "I(day.dt.hour)"),
         ("a +* b", "Cannot read the formula"),
         ("a b", "Missing operator"),
     ],
@@ -239,3 +244,9 @@ def test_levels_that_differ_only_in_case_are_named(rows, formula, spelling):
     (warning,) = caught
     assert all(repr(text) in str(warning.message) for text in ("city", "Oslo", spelling))
     assert warning.filename == __file__
+
+
+def test_operations_see_the_values_of_categories(gappy):
+    table = gappy.astype({"month": "category", "city": "category"})
+    formula = "y ~ I(month - 2) + I(month > 2) + I(city.fillna('none'))"
+    np.testing.assert_allclose(fit(table, formula).params_, fit(gappy, formula).params_)

@@ -215,7 +215,7 @@ def test_masked_values_are_missing():
 
 @pytest.mark.parametrize("form", [scipy.sparse.csr_array, scipy.sparse.csc_matrix])
 def test_sparse_input(form):
-    X = scipy.sparse.random_array((12_000, 12), density=0.1, rng=0)
+    X = scipy.sparse.random_array((12_000, 12), density=0.1, random_state=0)
     y = X @ np.arange(12.0) + regression(12_000, 1)[1]
     model = QuantileRegression(0.8).fit(form(X), y)
     assert_optimal(model, X.toarray(), y)
@@ -233,7 +233,7 @@ def peak_bytes(function):
 
 
 def test_sparse_input_is_never_made_dense_whole():
-    X = scipy.sparse.random_array((1_000_000, 100), density=0.02, rng=0, format="csr")
+    X = scipy.sparse.random_array((1_000_000, 100), density=0.02, random_state=0, format="csr")
     y = regression(1_000_000, 1)[1]
     with dask.config.set(num_workers=2):
         assert peak_bytes(lambda: QuantileRegression().fit(X, y)) < 8 * np.prod(X.shape) / 4

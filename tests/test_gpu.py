@@ -1,118 +1,115 @@
-"""Every public estimator on real GPUs, against its result on the CPU: `pytest -m gpu`."""
+"""Every estimator, inference method and search on GPUs, against the CPU: `pytest -m gpu`."""
 
 import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client
 from sklearn.base import clone
 
-import dqr
-from dqr.engine.devices import import_cupy
-from dqr.estimators.base import Estimator
-from tests.conftest import LOOPBACK
+from tests.gpu import JOBS, LINEAR, assert_alike, fit, grouped, on_cpu
 from tests.oracle import regression
-from tests.test_inference import METHODS
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy", "never_direct")]
 
-PUBLIC = [getattr(dqr, name) for name in dqr.__all__]
-ESTIMATORS = [each() for each in PUBLIC if isinstance(each, type) and issubclass(each, Estimator)]
-for each in ESTIMATORS:
-    if hasattr(each, "n_landmarks"):  # hundreds would make the tied data slow
-        each.n_landmarks = 30
-ESTIMATORS += [dqr.QuantileRegression([0.1, 0.9]), dqr.QuantileRegression(solver="irls")]
-ESTIMATORS += [dqr.PenalizedQuantileRegression(penalty=name) for name in ("scad", "l2")]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cupy():
-    try:
-        return import_cupy()
-    except RuntimeError as error:
-        pytest.skip(f"no GPU: {error}")
-
-
-@pytest.fixture(params=ESTIMATORS, ids=repr)
-def estimator(request):
-    return request.param
+N_ROWS = 12_001
 
 
 @pytest.fixture(scope="module", params=["continuous", "tied"])
 def data(request):
-    X, y = regression(400_001, 8)
+    X, y = regression(N_ROWS, 4)
     return X, y * (X[:, 1] > 0.3) if request.param == "tied" else y
 
 
-@pytest.fixture(scope="module", params=[None, [0, 0]], ids=["a card each", "two on one card"])
-def gpu_cluster(request):
-    dask_cuda = pytest.importorskip("dask_cuda")
-    with dask_cuda.LocalCUDACluster(request.param, protocol="tcp", **LOOPBACK) as cluster:
-        yield cluster
+@pytest.fixture(scope="module")
+def continuous():
+    return regression(N_ROWS, 4)
 
 
-def assert_as_on_cpu(estimator, on_gpu, on_cpu, device="auto"):
-    model = clone(estimator).set_params(device=device).fit(*on_gpu)
-    expected = clone(estimator).set_params(device="cpu").fit(*on_cpu)
-    assert (model.device_, model.converged_) == ("cuda", True)
-    rel = 1e-6 if estimator.get_params().get("solver") == "irls" else 1e-9
-    assert model.score(*on_cpu) == pytest.approx(expected.score(*on_cpu), rel=rel)
+@pytest.mark.parametrize("name", JOBS)
+def test_arrays_on_one_card(cupy, name, continuous):
+    X, y = continuous
+    weights = 1 + X[:, 0] ** 2
+    model = fit(name, *map(cupy.asarray, (X, y, weights)))
+    assert_alike(model, on_cpu(name, X, y, weights))
     assert b"cupy" not in pickle.dumps(model)
-    return model
+    np.testing.assert_allclose(model.predict(cupy.asarray(X)).get(), model.predict(X), atol=1e-9)
+    assert model.score(cupy.asarray(X), y) == pytest.approx(model.score(X, y))
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_cupy(cupy, estimator, data, dtype):
-    on_cpu = [array.astype(dtype) for array in (*data, 1 + data[0][:, 0] ** 2)]
-    on_gpu = [cupy.asarray(array) for array in on_cpu]
-    model = assert_as_on_cpu(estimator, on_gpu, on_cpu)
-    np.testing.assert_allclose(model.predict(on_gpu[0]).get(), model.predict(on_cpu[0]), atol=1e-9)
+@pytest.mark.parametrize("name", LINEAR)
+def test_float32_and_ties(cupy, name, data):
+    X, y = (array.astype(np.float32) for array in data)
+    assert_alike(fit(name, cupy.asarray(X), cupy.asarray(y)), on_cpu(name, X, y))
 
 
-@pytest.mark.parametrize("method", METHODS, ids=str)
-def test_inference(cupy, method):
-    X, y = regression(100_001, 4)
-    groups = None if method in ("nid", "iid") else np.arange(len(y)) % 999
-    on_gpu, on_cpu = (
-        dqr.QuantileRegression(inference=method).fit(move(X), move(y), groups=groups)
-        for move in (cupy.asarray, np.asarray)
-    )
-    np.testing.assert_allclose(on_gpu.stderr_, on_cpu.stderr_, rtol=1e-6)
+@pytest.mark.parametrize("name", LINEAR)
+def test_sparse_columns_and_factors(cupy, name, data, frame):
+    from cupyx.scipy.sparse import csr_matrix
+
+    def to_card(rows):
+        return csr_matrix(scipy.sparse.csr_matrix(rows))
+
+    X, y = scipy.sparse.csr_array(np.where(data[0] > 1, data[0], 0)), data[1]
+    assert_alike(fit(name, X, y, device="cuda"), expected := on_cpu(name, X, y))
+    on_card = da.from_array(X.toarray(), (4000, -1)).map_blocks(to_card, meta=to_card(X[:1]))
+    with dask.config.set({"dqr.memory.resident": 0}):  # so that checksums are compared
+        assert_alike(fit(name, on_card, y), expected)
+    assert_alike(fit(name, frame[:9000], "y", device="cuda"), on_cpu(name, frame[:9000], "y"))
 
 
-def test_search(cupy, data):
-    search = dqr.GridSearchCV(dqr.PenalizedQuantileRegression(), {"alpha": [1e-3, 0.1]})
-    on_gpu, on_cpu = (clone(search).fit(*map(move, data)) for move in (cupy.asarray, np.asarray))
-    assert on_gpu.device_ == "cuda"
-    assert on_gpu.best_score_ == pytest.approx(on_cpu.best_score_, rel=1e-6)
+@pytest.mark.filterwarnings("ignore::dqr.RedundantColumnsWarning")
+def test_rows_without_a_prediction(cupy, continuous):
+    X, y = np.c_[continuous[0], np.zeros(N_ROWS)], continuous[1]
+    X[0, 0] = np.nan
+    model = clone(JOBS["plain"]).set_params(missing="drop").fit(cupy.asarray(X), y)
+    X[1, -1] = 1
+    with pytest.warns(match="cannot determine"):
+        assert np.isnan(model.predict(cupy.asarray(X)).get()).sum() == 2
 
 
-def test_torch(estimator, data):
+def test_cuda_tensors(continuous):
     torch = pytest.importorskip("torch")
-    on_gpu = [torch.as_tensor(array, device="cuda") for array in data]
-    assert assert_as_on_cpu(estimator, on_gpu, data).predict(on_gpu[0]).is_cuda
+    if not torch.cuda.is_available():
+        pytest.skip("this build of torch has no CUDA")
+    X, y = (torch.as_tensor(array, device="cuda") for array in continuous)
+    assert_alike(model := fit("plain", X, y), on_cpu("plain", *continuous))
+    assert model.predict(X).is_cuda
 
 
-def test_sparse_and_factors(estimator, data, frame):
-    sparse = scipy.sparse.csr_array(np.where(data[0] > 1, data[0], 0)), data[1]
-    assert_as_on_cpu(estimator, sparse, sparse, "cuda")
-    assert_as_on_cpu(estimator, (frame, "y"), (frame, "y"), "cuda")
+@pytest.mark.parametrize("name", JOBS)
+def test_parquet_on_a_cluster(gpu_client, name, continuous, tmp_path):
+    X, y = continuous
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y, groups=grouped(name, len(y)))
+    rows = rows.dropna(axis=1)
+    dd.from_pandas(rows, npartitions=6).to_parquet(tmp_path)
+    # Half of the blocks stay on the cards, and the searches share passes.
+    with dask.config.set({"dqr.memory.resident": X.nbytes // 2, "dqr.memory.client": "8 MB"}):
+        model = fit(name, dd.read_parquet(tmp_path), "y")
+        assert_alike(model, on_cpu(name, X, y))
 
 
-def test_four_times_the_device_budget(estimator, data):
-    with dask.config.set({"dqr.memory.resident": sum(array.nbytes for array in data) // 4}):
-        assert_as_on_cpu(estimator, data, data, "cuda")
+@pytest.mark.parametrize("name", ["plain", "bootstrap", "search", "simex"])
+def test_arrays_on_a_cluster(cupy, gpu_client, name, continuous):
+    X, y = da.from_array(continuous[0], (2500, -1)), da.from_array(continuous[1], 3500)
+    expected = on_cpu(name, *continuous)
+    assert_alike(fit(name, X.map_blocks(cupy.asarray), y.map_blocks(cupy.asarray)), expected)
+    assert_alike(fit(name, *continuous), expected)
+    assert_alike(fit(name, *map(cupy.asarray, continuous)), expected)
 
 
-def test_cluster(cupy, gpu_cluster, estimator, data, frame):
-    X, y = da.from_array(data[0], (50_000, -1)), da.from_array(data[1], 70_000)
-    with Client(gpu_cluster):
-        assert_as_on_cpu(estimator, [each.map_blocks(cupy.asarray) for each in (X, y)], data)
-        assert_as_on_cpu(estimator, data, data)
-        assert_as_on_cpu(estimator, (dd.from_pandas(frame, npartitions=4), "y"), (frame, "y"))
-        with dask.config.set({"dqr.memory.resident": X.nbytes // 4}):
-            assert_as_on_cpu(estimator, (X, y), data)
+def test_the_example():
+    script = Path(__file__).parents[1] / "examples/multi_gpu.py"
+    printed = subprocess.check_output([sys.executable, script, "40000"], text=True)
+    assert "fitted on cuda and cuda" in printed
+    differences = re.findall(r"\d\.\de[-+]\d+", printed.partition("Largest differences")[2])
+    assert len(differences) == 3
+    assert max(map(float, differences)) < 1e-8

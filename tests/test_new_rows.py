@@ -3,6 +3,8 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.compose import TransformedTargetRegressor
@@ -143,7 +145,7 @@ def test_dates_do_not_turn_into_numbers(rows, formula):
     dated = rows[["a", "y"]].assign(day=pd.to_datetime(19_000 + rows.month, unit="D"))
     numbered, y = dated.assign(day=44_569 + rows.month), None if formula else "y"
     for fitted, new in ((dated, numbered), (numbered, dated)):
-        with pytest.raises(ValueError, match=r"'day' held (no )?times at the fit"):
+        with pytest.raises(ValueError, match=r"'day' held (times|integers) at the fit"):
             QuantileRegression(formula=formula).fit(fitted, y).predict(new)
 
 
@@ -159,3 +161,56 @@ def test_in_scikit_learns_wrappers(rows):
     assert np.corrcoef(stacked, expected)[0, 1] > 0.9
     lazy = dd.from_pandas(X, npartitions=2)
     assert isinstance(wrapped.regressor_.predict(lazy), dd.Series)
+
+
+GRADES = pd.CategoricalDtype(["poor", "good", "best"], ordered=True)
+
+
+@pytest.mark.parametrize(
+    ("term", "column", "change"),
+    [
+        ("I(x >= 'good')", lambda k: pd.Categorical.from_codes(k % 3, dtype=GRADES), "str"),
+        ("I(~x)", lambda k: k > 2, "int64"),
+        ("I(x * 2)", lambda k: k, "str"),
+        ("I(x == 2)", lambda k: k, "category"),
+        ("log(x + 1)", lambda k: k, "object"),
+        ("C(x.astype(str))", lambda k: k, "float64"),
+        ("hashed(x, levels=9)", lambda k: k, "float64"),
+        ("I(x.astype('int64') / 1e6)", lambda k: pd.to_datetime(k, unit="D"), "datetime64[ms]"),
+        *(
+            (
+                "I(x.dt.hour)",
+                lambda k: pd.to_datetime(k, unit="h", utc=True).dt.tz_convert("EST"),
+                f,
+            )
+            for f in (lambda x: x.dt.tz_convert("Asia/Tokyo"), lambda x: x.dt.tz_convert(None))
+        ),
+    ],
+)
+def test_new_rows_take_the_types_of_the_fit(rows, term, column, change, tmp_path):
+    table = rows.assign(x=column(rows.month))
+    QuantileRegression(formula=f"y ~ {term}").fit(table).save(tmp_path / "model")
+    model = dqr.load(tmp_path / "model")
+    other = table.assign(x=change(table.x) if callable(change) else table.x.astype(change))
+    assert model.predict(table).nunique() > 1
+    pd.testing.assert_series_equal(model.predict(other), model.predict(table))
+    assert model.score(other) == model.score(table)
+
+
+@pytest.mark.parametrize("term", ["C(k)", "C(k.astype(str))", "C(k.fillna(0) + 1)"])
+@pytest.mark.parametrize("convert", [lambda table: table, pa.table, pl.from_pandas])
+def test_a_gap_changes_no_other_row(rows, term, convert):
+    table = pd.DataFrame({"k": (2**60 + rows.month).astype("Int64"), "y": rows.y})
+    table.loc[0, "k"] = None
+    formula = f"y ~ {term}"
+    model = QuantileRegression(formula=formula, missing="drop").fit(convert(table))
+    whole, rest = (np.asarray(model.predict(convert(each))) for each in (table, table[1:]))
+    assert len(set(rest)) == 4
+    np.testing.assert_array_equal(whole[1:], rest)
+
+
+def test_a_gap_in_one_partition_changes_no_other(rows):
+    parts = [rows[:999], rows[999:].assign(month=rows.month[999:-1])]
+    lazy = dd.from_map(lambda i: parts[i], range(2), meta=rows[:0], enforce_metadata=False)
+    model = QuantileRegression(formula="y ~ C(month.astype(str))", missing="drop").fit(lazy)
+    assert len(model.term_names_) == 4

@@ -135,3 +135,11 @@ def test_fingerprints_do_not_depend_on_the_partitions(rows):
     whole = RowLabels.of(rows)
     assert RowLabels.of(rows[:7]) + RowLabels.of(rows[:0]) + RowLabels.of(rows[7:]) == whole
     assert RowLabels.of(rows[7:]) + RowLabels.of(rows[:7]) != whole
+
+
+def test_indexes_that_lost_different_rows(rows):
+    with pytest.raises(ValueError, match="only some are in one place"):
+        slope(rows[["x"]].drop(3), rows.y.drop(900))
+    kept = rows.drop(3)
+    assert slope(kept[["x"]].reset_index(drop=True), kept.y) == slope(kept[["x"]], kept.y)
+    assert abs(slope(kept[["x"]][:-1], kept.y[1:])) < 0.2  # a lag

@@ -256,7 +256,7 @@ def test_a_factor_is_a_group_and_weights_go_by_name(frame):
 def test_100_000_sparse_columns(penalty):
     rng, (n, p) = np.random.default_rng(0), (3000, 100_000)
     signals = rng.standard_normal((n, 3))
-    noise = scipy.sparse.random_array((n, p - 3), density=2e-3, rng=rng)
+    noise = scipy.sparse.random_array((n, p - 3), density=2e-3, random_state=rng)
     X, y = scipy.sparse.hstack([signals, noise], format="csr"), signals.sum(axis=1)
     tracemalloc.start()
     model = Penalized(penalty=penalty).fit(X, y + rng.standard_t(3, n))

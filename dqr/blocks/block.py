@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
     def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
         """Walk the rows in tiles, for a caller that makes `work` entries per row."""
-        for rows, X in self.X.tiles(isinstance(self.y, np.ndarray), work):
+        for rows, X in self.X.tiles(self.y, work):
             w, reach, groups = (
                 None if v is None else v[rows] for v in (self.w, self.reach, self.groups)
             )
@@ -43,7 +43,7 @@ class Block(NamedTuple):
                 type(self)(X, self.y[rows], w, self.first_row + rows.start, 0, reach, groups),
             )
 
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array | slice) -> Self:
         y, w, groups = (
             None if v is None else take_rows(v, rows) for v in (self.y, self.w, self.groups)
         )

@@ -34,8 +34,7 @@ def check_values(values: Array, name: str, allow_missing: bool = False) -> None:
 def check_columns(
     X: Matrix, names: Sequence[str], like: Array, allow_missing: bool = False
 ) -> None:
-    xp = namespace(like)
-    for _, tile in X.tiles(xp is np):
+    for _, tile in X.tiles(like):
         (squares,) = to_host(tile.squared().project(beside(np.ones((1, tile.n_rows)), like)))
         for column in np.flatnonzero(~(squares[0] < LARGEST**2)).tolist():
             check_values(tile.dense(like)[:, column], f"Column {names[column]!r}", allow_missing)
@@ -54,7 +53,7 @@ def incomplete_rows(X: Matrix, like: Array) -> Array:
     xp = namespace(like)
     ones = beside(np.ones((1, X.n_columns)), like)
     mask = xp.zeros(X.n_rows, dtype=xp.bool, device=like.device)
-    for rows, tile in X.tiles(xp is np):
+    for rows, tile in X.tiles(like):
         # Squares first, or infinities of both signs would pass for a missing value.
         mask[rows] = xp.isnan(tile.squared().predict(ones))[0, :]
     return mask

@@ -23,12 +23,20 @@ def _fingerprint(block: Block) -> int:
         if isinstance(form, Codes):
             rows += _bits(form.values)
         elif isinstance(form, Sparse):
-            rows += _bits(form.values @ xp.linspace(1, 2, form.width))
+            rows += _sparse_rows(form.values)
         else:
             rows += xp.einsum("ij->i", _bits(form.values))  # `sum` is slow along short rows
     # Round numbers differ only in their high bits, which a product would push out.
     rows ^= rows >> 32
     return int((rows * rows * rows).sum())
+
+
+def _sparse_rows(matrix: Array) -> Array:
+    """In integers, since a sparse product on a GPU need not repeat to the last bit."""
+    xp = namespace(matrix.data)
+    entries = _bits(matrix.data) * (2 * matrix.indices.astype(np.uint64) + 1)
+    running = xp.concat([xp.zeros(1, dtype=np.uint64), entries.cumsum()])
+    return running[matrix.indptr[1:]] - running[matrix.indptr[:-1]]
 
 
 def _bits(values: Array) -> Array:

@@ -5,14 +5,22 @@ from operator import iadd
 from typing import NamedTuple, Self
 
 import numpy as np
+from array_api_compat import is_cupy_array
 
 from dqr.arrays import namespace, row_sums
 from dqr.blocks.forms import Form
 from dqr.typing import Array, Indices
 
-# Entries per tile. On a CPU a tile should stay in cache; on a GPU it should fill the card.
+# Entries per tile. On a CPU a tile should stay in cache; on a GPU it should keep the card busy.
 HOST_TILE = 2**19
 DEVICE_TILE = 2**26
+_TILES_PER_CARD = 128  # a pass makes up to about eight arrays of a tile's size
+
+
+def _tile_entries(like: Array) -> int:
+    if is_cupy_array(like):
+        return min(DEVICE_TILE, int(like.device.mem_info[1]) // (8 * _TILES_PER_CARD))
+    return HOST_TILE if isinstance(like, np.ndarray) else DEVICE_TILE
 
 
 class Matrix(NamedTuple):
@@ -31,13 +39,13 @@ class Matrix(NamedTuple):
             yield form, slice(start, start + form.width)
             start += form.width
 
-    def tiles(self, on_host: bool, work: int = 1, copies: int = 1) -> Iterator[tuple[slice, Self]]:
-        """Walk the rows in float64 tiles.
+    def tiles(self, like: Array, work: int = 1, copies: int = 1) -> Iterator[tuple[slice, Self]]:
+        """Walk the rows in float64 tiles, sized for the device of `like`.
 
         The caller makes `work` values for each row, and wants room for `copies` of the tile.
         """
         cost = max(copies * sum(form.cost for form in self.forms), 4 * work, 10)
-        step = max((HOST_TILE if on_host else DEVICE_TILE) // cost, 256)
+        step = max(_tile_entries(like) // cost, 256)
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
             yield rows, self.tile(rows)
@@ -45,8 +53,9 @@ class Matrix(NamedTuple):
     def tile(self, rows: slice) -> Self:
         return self._with([form.tile(rows) for form in self.forms], rows.stop - rows.start)
 
-    def take(self, rows: Array) -> Self:
-        return self._with([form.take(rows) for form in self.forms], rows.shape[0])
+    def take(self, rows: Array | slice) -> Self:
+        n_rows = rows.stop - rows.start if isinstance(rows, slice) else rows.shape[0]
+        return self._with([form.take(rows) for form in self.forms], n_rows)
 
     def select(self, columns: Indices) -> Self:
         """The columns at these sorted places."""

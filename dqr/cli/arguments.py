@@ -124,6 +124,7 @@ def _add_predict(parser: ArgumentParser) -> None:
 
 
 def _add_csv(parser: ArgumentParser) -> None:
+    parser.set_defaults(keeps_empty_rows=False)
     add = parser.add_argument_group("CSV input").add_argument
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' (default) or ','")
@@ -141,6 +142,7 @@ def _add_running(parser: ArgumentParser) -> None:
     add("--scheduler-file", type=Path, metavar="FILE", help="that a Dask scheduler wrote")
     add = group.add_argument
     add("--workers", type=int, default=0, metavar="N", help="wait for this many before starting")
+    add("--wait", type=float, default=600, metavar="SECONDS", help="for them (default: 600)")
     add(
         "--scratch",
         type=Path,

@@ -16,7 +16,7 @@ from dqr.engine.runners import current_client
 def running(args: Namespace) -> Iterator[None]:
     with dask.config.set({"dqr.progress": False} if args.quiet else {}):
         if args.scheduler or args.scheduler_file:
-            with _connected(args.scheduler, args.scheduler_file, args.workers):
+            with _connected(args.scheduler, args.scheduler_file, args.workers, args.wait):
                 yield
         elif args.workers:
             raise ValueError("--workers needs a cluster: pass --scheduler or --scheduler-file.")
@@ -32,7 +32,9 @@ def check_workers_see(path: Path, remedy: str) -> None:
 
 
 @contextmanager
-def _connected(address: str | None, file: Path | None, n_workers: int) -> Iterator[None]:
+def _connected(
+    address: str | None, file: Path | None, n_workers: int, wait: float
+) -> Iterator[None]:
     from distributed import Client
 
     if file is not None:
@@ -42,5 +44,11 @@ def _connected(address: str | None, file: Path | None, n_workers: int) -> Iterat
     with client:
         if n_workers:
             with stage(f"waiting for {n_workers} workers"):
-                client.wait_for_workers(n_workers)
+                try:
+                    client.wait_for_workers(n_workers, timeout=wait)
+                except TimeoutError:
+                    raise TimeoutError(
+                        f"Only {len(client.nthreads())} of {n_workers} workers joined in {wait:g} "
+                        "seconds. Check their logs, or raise --wait."
+                    ) from None
         yield

@@ -16,7 +16,7 @@ import fsspec
 from dqr.cli.messages import say
 
 _MOST_TITLE_LINES = 30
-_TOTAL = re.compile(rb'(?i)^\W*(grand )?totals?:?"?[,;\t|]')
+_TOTAL = rb'(?im)^\W*((?:grand )?totale?s?|sum|summe|somme|gesamt|average|mean):?"?[,;\t|]'
 _FAULTS = {
     "MISSING COLUMNS": "has fewer fields than the header",
     "TOO MANY COLUMNS": "has more fields than the header",
@@ -32,19 +32,20 @@ class CsvFile:
     ) -> None:
         """The header and delimiter are those that give the most columns that `names` mentions."""
         self._name, self._database, self._copy = file.name, database, scratch / uuid4().hex
+        self._keeps_empty_rows = args.keeps_empty_rows
         self._decode(file, args.encoding or "utf-8-sig")
         with self._copy.open("rb") as copy:
             lines = [line.decode() for line in islice(copy, (args.skip or 0) + _MOST_TITLE_LINES)]
             copy.seek(max(self._copy.stat().st_size - 2**16, 0))
-            last = copy.read().rstrip(b' \t\n,;|"').rpartition(b"\n")[2]
+            above, _, last = copy.read().rstrip(b' \t\n,;|"').rpartition(b"\n")
         if not any(map(str.strip, lines[args.skip :])):
             raise ValueError(f"{file.name} is empty.")
-        if _TOTAL.search(last):
+        if (total := re.match(_TOTAL, last)) and total[1] not in re.findall(_TOTAL, above):
             raise ValueError(f"The last row of {file.name} looks like a total. Remove it.")
         words = _words(names)
         likely = [i for i, line in enumerate(lines) if _words(line) & words] or [0]
         skips = likely if args.skip is None else [args.skip]
-        delimiters = [args.delimiter.replace(r"\t", "\t")] if args.delimiter else ",;\t|"
+        delimiters = [args.delimiter.replace(r"\t", "\t")] if args.delimiter else ";\t|,"
         self._skip, self.delimiter, self.columns = max(
             ((i, each, _header(lines[i:], each)) for i in skips for each in delimiters),
             key=lambda found: (sum(_words(name) <= words for name in found[2]), len(found[2])),
@@ -70,6 +71,7 @@ class CsvFile:
         cells = ", ".join(cell.format(self.columns.index(name), quoted(name)) for name in columns)
         types = ", ".join(f"c{j}: 'VARCHAR'" for j in range(len(self.columns)))
         filled = " OR ".join(f"trim(c{j}) <> ''" for j in range(len(self.columns)))
+        filled = "true" if self._keeps_empty_rows else filled
         # Files that were joined end to end repeat their header.
         repeats = " AND ".join(f"trim(c{j}) = {literal(n)}" for j, n in enumerate(self.columns))
         self._database.sql(f"""

@@ -38,11 +38,7 @@ class Spelling(NamedTuple):
         return cls(decimal, thousands, args.date_format, args.na or ["NA"])
 
 
-def write_typed(
-    text: Any, roles: Mapping[str, Role], spelling: Spelling, delimiter: str, path: Path
-) -> None:
-    if spelling.decimal is None and not spelling.thousands:
-        _refuse_doubtful_points(text, [n for n in roles if roles[n] is Role.VALUE], delimiter)
+def write_typed(text: Any, roles: Mapping[str, Role], spelling: Spelling, path: Path) -> None:
     columns = (
         f"{_typed(text, name, role, spelling)} AS {quoted(name)}" for name, role in roles.items()
     )
@@ -85,8 +81,8 @@ def _conversions(cell: str, role: Role, spelling: Spelling) -> dict[str, str]:
         number = f"translate({number}, ',.', '.,')"
     # The patterns are there because casts alone take 2.5 for an integer and 1_2 for 12.
     integer, real = r"[-+]?\d+(\.0+)?", r"[^_]+"
-    if role is Role.LABEL:  # with no zero in front, and no more digits than a float holds
-        integer, real = r"(0|-?[1-9]\d*)(\.0+)?", r"-?(0|[1-9]\d{0,14})(\.\d+)?"
+    if role is Role.LABEL:  # with no spare zeros, and no more digits than a float holds
+        integer, real = r"(0|-?[1-9]\d*)(\.0+)?", r"-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?"
     time = _cast(cell, r"\d{4}-\d\d-\d\d.*", "TIMESTAMPTZ")
     if spelling.date_format:
         time = f"try_strptime({cell}, {literal(spelling.date_format)})"
@@ -102,20 +98,21 @@ def _cast(cell: str, pattern: str, kind: str) -> str:
     return f"(CASE WHEN regexp_full_match({cell}, '{pattern}') THEN try_cast({cell} AS {kind}) END)"
 
 
-def _refuse_doubtful_points(text: Any, names: list[str], delimiter: str) -> None:
-    """1.234 may be over a thousand, unless some other number shows a decimal point."""
+def check_points(text: Any, roles: Mapping[str, Role], spelling: Spelling, delimiter: str) -> None:
+    """In one file, 1.234 may be over a thousand unless some number shows a decimal point."""
     grouped = r"-?[1-9]\d{0,2}\.\d{3}"
 
     def first(name: str, pattern: str, unless: str = "") -> list[str]:
-        cell = quoted(name)
-        is_like = f"{cell} SIMILAR TO"
-        return _cells(text, cell, f"{is_like} '{pattern}' AND NOT {is_like} '{unless}'")
+        is_like = f"{quoted(name)} SIMILAR TO"
+        return _cells(text, quoted(name), f"{is_like} '{pattern}' AND NOT {is_like} '{unless}'")
 
-    if any(first(name, r"[-+]?\d*\.\d+([eE].*)?", grouped) for name in names):
-        return
-    for name in names:
-        # Between commas the point is usual, so only a mix with whole numbers is in doubt.
-        if (found := first(name, grouped)) and (delimiter != "," or first(name, r"-?\d{1,3}")):
+    is_stated = spelling.decimal or spelling.thousands
+    names = [name for name in roles if roles[name] is Role.VALUE and not is_stated]
+    doubted = [name for name in names if not first(name, r"[-+]?\d*\.\d+([eE].*)?", grouped)]
+    # Commas between fields, or another column, settle it for a column with no whole numbers.
+    is_likely_decimal = delimiter == "," or doubted != names
+    for name in doubted:
+        if (found := first(name, grouped)) and (not is_likely_decimal or first(name, r"-?\d{1,3}")):
             raise ValueError(
                 f"Column {name!r} has {found[0]!r}, whose point may be a decimal point or a "
                 "separator of thousands. Pass --decimal . or --thousands . to say which."

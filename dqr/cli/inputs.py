@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +14,7 @@ import duckdb
 from dqr import config
 from dqr.cli.cluster import check_workers_see
 from dqr.cli.csv_files import CsvFile
-from dqr.cli.csv_types import Spelling, write_typed
+from dqr.cli.csv_types import Spelling, check_points, write_typed
 from dqr.cli.files import is_parquet
 from dqr.cli.messages import stage
 from dqr.cli.parquet_files import ParquetFiles
@@ -66,9 +67,11 @@ class _Csv:
         self.columns, self.lacks = self._first.columns, self._first.lacks
 
     def read(self, roles: Mapping[str, Role]) -> Any:
+        read = partial(self._database.read_parquet, hive_partitioning=False)
         with stage("reading the CSV"):
-            parts = [file.as_text(list(roles)) for file in chain([self._first], self._others)]
-            text = self._database.read_parquet(parts, hive_partitioning=False)
-            typed = self._scratch / "typed.parquet"
-            write_typed(text, roles, self._spelling, self._first.delimiter, typed)
+            parts, typed = [], self._scratch / "typed.parquet"
+            for file in chain([self._first], self._others):
+                parts.append(file.as_text(list(roles)))
+                check_points(read(parts[-1]), roles, self._spelling, file.delimiter)
+            write_typed(read(parts), roles, self._spelling, typed)
         return ParquetFiles([typed], partition_bytes=1).read(roles)

@@ -20,11 +20,12 @@ _PARTITION_BYTES = 2**26
 class ParquetFiles:
     def __init__(self, files: list[Path], partition_bytes: int = _PARTITION_BYTES) -> None:
         """Subfolders such as `year=2024` become categorical columns."""
-        folders = ds.HivePartitioning.discover(infer_dictionary=True)
+        folders = ds.HivePartitioning.discover()
         with _naming(files[0]):
             dataset = ds.dataset(list(map(str, files)), format=_FORMAT, partitioning=folders)
         self._files, self._schema = list(dataset.get_fragments()), dataset.schema
         self._partition_bytes = partition_bytes
+        self._folders = set(self._schema.names) - set(self._files[0].physical_schema.names)
         self.columns = [name for name in self._schema.names if not name.startswith(_INDEXES)]
 
     def lacks(self, problem: str) -> ValueError:
@@ -39,9 +40,13 @@ class ParquetFiles:
             with _naming(file.path):
                 schema = _widened(schema, file)
                 parts += self._split(file)
-        read = partial(_read, schema=schema)
+        factors = dict.fromkeys(set(roles).intersection(self._folders), "category")
+        read = partial(_read, schema=schema, factors=factors)
         return dd.from_map(
-            read, parts, meta=_to_pandas(schema.empty_table()), enforce_metadata=False
+            read,
+            parts,
+            meta=_to_pandas(schema.empty_table()).astype(factors),
+            enforce_metadata=False,
         )
 
     def _split(self, file: Any) -> list[Any]:
@@ -73,9 +78,10 @@ def _is_coded(field: pa.Field) -> bool:
     return bool(pa.types.is_dictionary(field.type))
 
 
-def _read(part: Any, schema: pa.Schema) -> pd.DataFrame:
+def _read(part: Any, schema: pa.Schema, factors: dict[str, str]) -> pd.DataFrame:
     with _naming(part.path):
-        return _to_pandas(part.to_table(schema, columns=schema.names, use_threads=False))
+        table = part.to_table(schema, columns=schema.names, use_threads=False)
+    return _to_pandas(table).astype(factors)
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:

@@ -25,6 +25,7 @@ def run(args: Namespace) -> None:
     model, files, keep = _estimator(args), find_files(args.data), list(dict.fromkeys(args.keep))
     if clash := set(keep) & set(model._labels):
         raise ValueError(f"--keep names {clash.pop()!r}, which is also a column of predictions.")
+    args.keeps_empty_rows = model.missing == "drop"  # so that the output lines up with DATA
     check_format(args.output)
     check_output(args.output, [args.model, *files])
     roles = design_roles(model._design, Spelling.of(args).missing_marks)

@@ -12,6 +12,7 @@ from dqr.blocks.block import Block
 from dqr.blocks.checks import check_values, incomplete_rows, missing_error
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
+from dqr.data.column_types import ColumnTypes, conformed
 from dqr.data.designs import Design
 from dqr.data.findings import Findings
 from dqr.data.groups import MISSING
@@ -20,7 +21,6 @@ from dqr.data.partitions import (
     as_vector,
     columns_of,
     device_reference,
-    holds_times,
     rows_of,
 )
 from dqr.passes.estimable import Aliasing
@@ -60,29 +60,41 @@ def usable_rows(
     return Partition(X, y, w, groups, first_row, n_dropped)
 
 
+def with_integers(partition: Partition, types: ColumnTypes) -> Partition:
+    """With the columns that the frame declares as integers or flags made so in this partition."""
+    whole = {name: each for name, each in types.items() if each["kind"] in ("integers", "flags")}
+    return partition._replace(X=conformed(partition.X, whole, Findings(len(partition.X))))
+
+
 class Encoder(NamedTuple):
     """How rows become the model's columns, for a fit and for all that follows it."""
 
     design: Design
     drop: bool  # leave out the rows that have no answer, rather than raise
     aliasing: Aliasing | None = None  # of a finished fit
-    time_columns: tuple[Hashable, ...] | None = None  # of the frame that it was fitted to
+    types: ColumnTypes | None = None  # of the frame that it was fitted to
 
     def matrix(self, X: Any) -> tuple[Matrix, Findings]:
         """All rows. Those that the findings leave out hold arbitrary values."""
-        if self.time_columns is not None and isinstance(X, pd.DataFrame):
-            _check_times(X, self.time_columns)
         findings = Findings(X.shape[0], self.drop)
+        return self._matrix(self._conformed(X, findings), findings), findings
+
+    def _conformed(self, X: Any, findings: Findings) -> Any:
+        is_table = self.types is not None and isinstance(X, pd.DataFrame)
+        return conformed(X, self.types or {}, findings) if is_table else X
+
+    def _matrix(self, X: Any, findings: Findings) -> Matrix:
         matrix = self.design.encode(X, findings)
         if self.aliasing is not None:
             rows = self.aliasing.not_estimable(matrix, device_reference(X))
             if namespace(rows).any(rows):
                 findings.unseen("aliasing", self.aliasing.problem, download(rows))
-        return matrix, findings
+        return matrix
 
     def block(self, partition: Partition) -> Block:
         X, y, w, groups, first_row, n_dropped = partition
-        matrix, findings = self.matrix(X)
+        findings = Findings(X.shape[0], self.drop)
+        matrix = self._matrix(X := self._conformed(X, findings), findings)
         if (response := self.design.response) is not None:
             y = as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
         block = Block(matrix, y, w, first_row, n_dropped, groups=groups)
@@ -106,19 +118,3 @@ class Encoder(NamedTuple):
         for form, run in block.X.runs():
             if isinstance(form, Dense):
                 findings.note_ranges(form.values, partial(column_name, run.start))
-
-
-def time_columns(X: Any) -> tuple[Hashable, ...] | None:
-    if not isinstance(X, pd.DataFrame):
-        return None
-    kinds = {name: dtype.kind for name, dtype in X.dtypes.items()}
-    return tuple(name for name in kinds if kinds[name] in "MmO" and holds_times(X[name]))
-
-
-def _check_times(X: pd.DataFrame, expected: tuple[Hashable, ...]) -> None:
-    """A date counts seconds, so a spreadsheet's day number in its place would give nonsense."""
-    for name, dtype in X.dtypes.items():
-        was_time = name in expected
-        if dtype.kind in ("iuf" if was_time else "Mm") and X[name].count():
-            then, now = ("times", "numbers") if was_time else ("no times", "times")
-            raise ValueError(f"Column {name!r} held {then} at the fit, but now holds {now}.")

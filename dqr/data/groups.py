@@ -7,7 +7,7 @@ import pandas as pd
 
 from dqr.arrays import download
 from dqr.data.levels import composed
-from dqr.data.partitions import is_foreign_table, on_device
+from dqr.data.partitions import is_foreign_table, on_device, to_pandas
 from dqr.typing import Array
 
 MISSING = 1  # stands for a missing label; no hash is odd
@@ -15,7 +15,7 @@ MISSING = 1  # stands for a missing label; no hash is odd
 
 def as_labels(labels: Any) -> pd.Series:
     if is_foreign_table(labels):
-        labels = labels.to_pandas()
+        labels = to_pandas(labels)
     if on_device(labels):
         labels = download(labels)
     if np.ndim(labels) != 1:

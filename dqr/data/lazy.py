@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from math import prod
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -24,13 +23,14 @@ from dqr.data.partitions import (
     check_lengths,
     is_lazy,
     is_sparse,
+    row_entries,
     rows_of,
 )
 from dqr.engine import dask_internals
 from dqr.engine.dask_internals import meta_of
-from dqr.engine.dataset import add_all
+from dqr.engine.dataset import add_all, even_edges, most_rows
 from dqr.engine.graph import GraphDataset, Source
-from dqr.engine.runners import Graph
+from dqr.engine.runners import Graph, Runner
 
 _SMALLEST_BLOCK = 2**21  # entries; a task costs about as much as a pass over this many
 _LARGEST_CHUNK = 2**24  # entries
@@ -59,8 +59,11 @@ def example_of(X: Any) -> Any:
     return np.empty((0, X.shape[1]))
 
 
-def open_lazy(X: Any, *vectors: Any) -> GraphDataset:
-    """X with its y, weights and groups, paired by position. Any of them may be in memory."""
+def open_lazy(X: Any, vectors: Sequence[Any], runner: Runner, largest_block: float) -> GraphDataset:
+    """X with its y, weights and groups, paired by position. Any of them may be in memory.
+
+    Where the chunks' lengths are known, those over `largest_block` bytes are split.
+    """
     given = dict(zip(("X", *ROLES), (X, *vectors), strict=True))
     if is_frame(X):
         given = _in_one_frame(given)
@@ -81,7 +84,7 @@ def open_lazy(X: Any, *vectors: Any) -> GraphDataset:
     else:
         for label, chunks in inputs.items():
             check_lengths(sum(lengths), sum(chunks.lengths or ()), label)
-        edges = _merge_small(lengths, X.shape[1])
+        edges = _block_edges(lengths, X, largest_block)
         columns = [
             _cut(inputs[label], edges) if label in inputs else [values] * (len(edges) - 1)
             for label, values in given.items()
@@ -95,7 +98,7 @@ def open_lazy(X: Any, *vectors: Any) -> GraphDataset:
     keys = [task.key for task in tasks]
     # A frame's rows, unlike an array's, may come in any order each time they are computed.
     in_doubt = len(inputs) > 1 and any(map(dask_internals.stems_from_frame, separate.values()))
-    data = GraphDataset(Source(graph, keys, held, in_doubt))
+    data = GraphDataset(Source(graph, keys, held, in_doubt), runner)
     data.n_passes = n_passes
     return data
 
@@ -146,7 +149,9 @@ def _chunks(values: Any, name: str) -> Chunks:
         values = as_labels(values) if name == "groups" else as_vector(values, name)
     n_rows, label = values.shape[0], uuid4().hex
     # Enough chunks to spread over a cluster, and each small enough to send.
-    n_chunks = max(min(n_rows // 10_000, 16), n_rows * prod(values.shape[1:]) // _LARGEST_CHUNK, 1)
+    n_chunks = max(
+        min(n_rows // 10_000, 16), int(n_rows * row_entries(values)) // _LARGEST_CHUNK, 1
+    )
     edges = [n_rows * i // n_chunks for i in range(n_chunks + 1)]
     held = {f"dqr-input-{label}-{a}": rows_of(values, slice(a, b)) for a, b in pairwise(edges)}
     return Chunks({}, list(held), np.diff(edges).tolist(), held)
@@ -205,14 +210,17 @@ def _labels(values: Any, name: str, index: int, compared: bool) -> dict[Any, Row
     return {(name, index): RowLabels.of(values) if compared else RowLabels(values.shape[0])}
 
 
-def _merge_small(lengths: Sequence[int], n_columns: int) -> list[int]:
-    """Row numbers at which blocks begin and end."""
-    least = min(_SMALLEST_BLOCK // (n_columns + 1), sum(lengths) // 16) or 1
+def _block_edges(lengths: Sequence[int], X: Any, largest_block: float) -> list[int]:
+    """Row numbers at which blocks begin and end. Small chunks are merged, and large ones split."""
+    is_unknown = is_lazy(X) and is_sparse(meta_of(X))
+    width, total = X.shape[1] if is_lazy(X) else row_entries(X), sum(lengths)
+    longest = most_rows(np.inf if is_unknown else largest_block, width)
+    least = min(_SMALLEST_BLOCK // (width + 1), total // 16, longest // 2) or 1
     edges = [0]
     for stop in accumulate(lengths):
         if stop - edges[-1] >= least:
-            edges.append(stop)
-    return edges if len(edges) > 1 and edges[-1] == sum(lengths) else [*edges, sum(lengths)]
+            edges += even_edges(edges[-1], stop, longest)[1:]
+    return edges if len(edges) > 1 and edges[-1] == total else [*edges, total]
 
 
 def _cut(chunks: Chunks, edges: list[int]) -> list[Any]:

@@ -22,6 +22,7 @@ from dqr.data.partitions import (
     rows_of,
 )
 from dqr.data.source import Inputs, conform
+from dqr.engine.dask_internals import meta_of
 from dqr.engine.dataset import add_all, split_rows
 from dqr.engine.threads import single_threaded_blas, thread_map
 from dqr.typing import Array
@@ -63,10 +64,10 @@ def map_rows(function: RowFunction, X: Any, estimator: str, as_array: bool = Fal
 def _map_lazily(function: RowFunction, X: Any, columns: list[Hashable] | None) -> Any:
     n_outputs, task = len(function.labels), _LazyTask(function)
     if columns is not None:
-        meta = _labelled(_shaped(np.empty((0, n_outputs)), function), X._meta.index, function)
+        meta = _labelled(_shaped(np.empty((0, n_outputs)), function), meta_of(X).index, function)
         return X[columns].map_partitions(task, meta=meta)
     X = X.rechunk({1: -1})
-    meta = _shaped(beside(np.empty((0, n_outputs)), device_reference(X._meta)), function)
+    meta = _shaped(beside(np.empty((0, n_outputs)), device_reference(meta_of(X))), function)
     shape = {"drop_axis": 1} if function.squeeze else {"chunks": (X.chunks[0], (n_outputs,))}
     return X.map_blocks(task, meta=meta, **shape)
 
@@ -107,7 +108,7 @@ def _apply(X: Any, function: RowFunction) -> tuple[Array, Report]:
     xp, n_outputs = namespace(like), len(function.labels)
     matrix, findings = encoder.matrix(X)
     values = xp.empty((matrix.n_rows, n_outputs), dtype=xp.float64, device=like.device)
-    for rows, tile in matrix.tiles(xp is np, n_outputs):
+    for rows, tile in matrix.tiles(like, n_outputs):
         values[rows, :] = function.compute(tile, like).T
     if not xp.all(xp.isfinite(values)):
         check_columns(matrix, encoder.design.names, like, allow_missing=encoder.drop)

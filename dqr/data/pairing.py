@@ -43,18 +43,36 @@ def check_labels(labels: Mapping[str, RowLabels]) -> None:
     """Refuse inputs whose labels show that they hold the same rows in different orders."""
     for (name, a), (other, b) in combinations(labels.items(), 2):
         if (a.n_rows, a.total) == (b.n_rows, b.total) and a.moment != b.moment:
-            raise ValueError(
-                f"{name} and {other} have the same index labels in different orders, so it is "
-                "unclear how their rows pair. To pair by label, align them first, as in "
-                f"{other}.loc[{name}.index], or make them columns of one frame. To pair by "
-                "position, pass arrays."
-            )
+            raise _mismatch(name, other, "have the same index labels in different orders")
 
 
 def check_labels_in_memory(given: Mapping[str, Any]) -> None:
     indexed = {name: v for name, v in given.items() if isinstance(v, pd.DataFrame | pd.Series)}
     if not all(a.index.equals(b.index) for a, b in pairwise(indexed.values())):
         check_labels({name: RowLabels.of(values) for name, values in indexed.items()})
+        for (name, a), (other, b) in combinations(indexed.items(), 2):
+            if _slip_apart(a.index, b.index):
+                raise _mismatch(name, other, "share index labels, but only some are in one place")
+
+
+def _slip_apart(a: pd.Index, b: pd.Index) -> bool:
+    """Whether each lost other rows of one table, as after a `dropna` of each.
+
+    A deliberate lag agrees at no position, and a fresh 0, 1, 2, ... says nothing about the rows.
+    """
+    if len(a) != len(b) or any(each.equals(pd.RangeIndex(len(each))) for each in (a, b)):
+        return False
+    left, right = (pd.util.hash_pandas_object(each).to_numpy() for each in (a, b))
+    agree = left == right
+    return bool(agree.any() and a.is_unique and np.isin(left[~agree], right[~agree]).any())
+
+
+def _mismatch(name: str, other: str, fault: str) -> ValueError:
+    return ValueError(
+        f"{name} and {other} {fault}, so it is unclear how their rows pair. To pair by label, "
+        f"align them first, as in {other}.loc[{name}.index], or make them columns of one frame. "
+        "To pair by position, pass arrays."
+    )
 
 
 def pair(X: Any, y: Any, w: Any, groups: Any, first_row: int = 0) -> Partition:
@@ -69,9 +87,9 @@ def pair(X: Any, y: Any, w: Any, groups: Any, first_row: int = 0) -> Partition:
             values, name = X[values.column], f"Column {values.column!r}"
         values = hash_labels(values) if role == "groups" else as_vector(values, name)
         check_lengths(X.shape[0], values.shape[0], name)
-        if namespace(values) is namespace(like):
+        if namespace(values) is namespace(like) and values.device == like.device:
             return values
-        return beside(values if namespace(values) is np else download(values), like)
+        return beside(download(values), like)
 
     y, w, groups = map(vector, (y, w, groups), ROLES)
     return Partition(X, y, w, groups, first_row)

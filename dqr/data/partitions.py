@@ -1,6 +1,7 @@
 """X, y and weights of any kind, cut into partitions whose rows correspond."""
 
 from collections.abc import Hashable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -11,8 +12,6 @@ import scipy.sparse
 from dqr.arrays import as_float, take_rows
 from dqr.engine.devices import import_cupy
 from dqr.typing import Array
-
-_DATES = ("date", "datetime", "datetime64")
 
 
 class Partition(NamedTuple):
@@ -40,6 +39,14 @@ def is_foreign_table(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("polars", "pyarrow")
 
 
+def to_pandas(table: Any) -> Any:
+    """From Polars or Arrow. By default, one gap would round a column's large integers."""
+    import pyarrow as pa
+
+    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    return table.to_pandas(types_mapper=exact.get)
+
+
 def is_sparse(value: object) -> bool:
     return scipy.sparse.issparse(value) or type(value).__module__.startswith("cupyx.scipy.sparse")
 
@@ -52,7 +59,7 @@ def as_features(X: Any, min_rows: int = 1) -> Any:
                 f"X is a {type(X).__name__}. Collect it first, or, if it is too large for "
                 "memory, read it with dask.dataframe."
             )
-        X = X.to_pandas()
+        X = to_pandas(X)
     if isinstance(X, pd.DataFrame):
         return X
     if is_sparse(X):
@@ -71,7 +78,7 @@ def as_features(X: Any, min_rows: int = 1) -> Any:
 def as_vector(values: Any, name: str) -> Array:
     """One float64 per row, with NaN for what is missing."""
     if is_foreign_table(values):
-        values = values.to_pandas()
+        values = to_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     values = _from_torch(values)
@@ -94,7 +101,7 @@ def column_values(column: pd.Series, name: str) -> Array:
     """A column as numbers. Times count seconds, from 1970 in UTC, whatever their resolution."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
         return column.to_numpy()
-    if pd.api.types.infer_dtype(column) in _DATES:
+    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(seconds=1)
@@ -104,10 +111,6 @@ def column_values(column: pd.Series, name: str) -> Array:
         return column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers, but {error}.") from None
-
-
-def holds_times(column: pd.Series) -> bool:
-    return column.dtype.kind in "Mm" or pd.api.types.infer_dtype(column) in _DATES
 
 
 def check_lengths(n_rows: int, n_values: int, name: str) -> None:
@@ -125,7 +128,14 @@ def rows_of(values: Any, rows: Any) -> Any:
         return values.iloc[rows]
     if is_sparse(values):
         return values[rows]
-    return values[rows, ...] if isinstance(rows, slice) else take_rows(values, rows)
+    return take_rows(values, rows)
+
+
+def row_entries(values: Any) -> float:
+    """The size of a row that is in memory, in units of 8 bytes."""
+    if is_sparse(values):
+        return float(1.5 * values.nnz / max(values.shape[0], 1))
+    return prod(values.shape[1:])
 
 
 def columns_of(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:

@@ -1,17 +1,18 @@
 """Any input, as a data set of blocks and the design that made them."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dqr.arrays import current_device_of
 from dqr.blocks.checksum import with_checksum
+from dqr.data.column_types import types_of
 from dqr.data.designs import Design, WholeArray, table_design
-from dqr.data.encoding import Encoder, usable_rows
+from dqr.data.encoding import Encoder, usable_rows, with_integers
 from dqr.data.findings import Report
 from dqr.data.pairing import ROLES, check_labels_in_memory, pair
 from dqr.data.partitions import (
@@ -22,12 +23,20 @@ from dqr.data.partitions import (
     device_reference,
     is_lazy,
     on_device,
+    row_entries,
     rows_of,
 )
 from dqr.engine import devices
-from dqr.engine.dataset import Dataset, MemoryDataset, split_rows
+from dqr.engine.dask_internals import meta_of
+from dqr.engine.dataset import Dataset, MemoryDataset, even_edges, most_rows, split_rows
 from dqr.engine.devices import Device
-from dqr.engine.runners import on_dask_cuda_cluster
+from dqr.engine.runners import (
+    current_client,
+    current_runner,
+    on_dask_cuda_cluster,
+    wait_for_a_worker,
+)
+from dqr.engine.threads import on_card
 
 
 class Inputs(NamedTuple):
@@ -73,10 +82,14 @@ class Inputs(NamedTuple):
         return any(map(is_lazy, (self.X, self.y, self.w, self.groups)))
 
     @property
+    def like(self) -> Any:
+        """An array on the device where X lies."""
+        return device_reference(meta_of(self.X) if is_lazy(self.X) else self.X)
+
+    @property
     def on_device(self) -> bool:
         """Whether X lies on an accelerator already."""
-        X = self.X._meta if is_lazy(self.X) else self.X
-        return on_device(device_reference(X))
+        return on_device(self.like)
 
     @property
     def response_name(self) -> str:
@@ -94,8 +107,12 @@ class Handling(NamedTuple):
 
 def choose_device(name: str, inputs: Inputs) -> Device:
     """By default follow the data, and use the GPUs of a dask-cuda cluster."""
+    if inputs.on_device and name != "cpu":
+        return devices.holding(inputs.like)
     if name == "auto":
-        name = "cuda" if inputs.on_device or on_dask_cuda_cluster() else "cpu"
+        if inputs.is_lazy and (client := current_client()) is not None:
+            wait_for_a_worker(client)  # only a worker shows what kind of cluster it is
+        name = "cuda" if on_dask_cuda_cluster() else "cpu"
     return devices.CUDA if name == "cuda" else devices.CPU
 
 
@@ -125,6 +142,8 @@ def training_data(
             design = table_design(data, columns_of(inputs.example, columns), intercept, max_columns)
         else:
             example = columns_of(inputs.example, columns)
+            if is_lazy(inputs.X):  # a gap turns integers into floats in just its own partition
+                data.amend(partial(with_integers, types=types_of(example)))
             design = formula_design(data, parsed, example, max_columns, check_width)
         check_width(len(design.names))
         _into_blocks(data, inputs, Encoder(design, handling.drop), handling.device)
@@ -135,7 +154,7 @@ def training_data(
 @contextmanager
 def held_out_data(inputs: Inputs, encoder: Encoder, estimator: str) -> Iterator[Dataset]:
     """New data, through a design that was learnt before. It needs a GPU only if it lies on one."""
-    design, device = encoder.design, devices.CUDA if inputs.on_device else devices.CPU
+    design, device = encoder.design, devices.holding(inputs.like)
     columns = conform(inputs, design, estimator)
     if columns is not None and design.response is not None:
         columns = list(dict.fromkeys([*columns, *design.response.columns]))
@@ -173,38 +192,51 @@ def _open(
     """Partitions of those columns. Rows that miss a `required` one, by default any, may go."""
     X, y, w, groups, _ = inputs
     check_labels_in_memory({"X": X, **dict(zip(ROLES, (y, w, groups), strict=True))})
-    data: Dataset
     # Rows in memory that are bound for a GPU may not all fit there, and so are streamed too.
-    streamed = handling.device is not devices.CPU and not inputs.on_device
-    if streamed or inputs.is_lazy:
-        from dqr.data.lazy import open_lazy
-
-        if columns is not None:  # so that other columns are never read
-            X = X[list(dict.fromkeys([*columns, *inputs.named]))]
-        data = open_lazy(X, y, w, groups)
-    elif inputs.on_device:
-        data = MemoryDataset([pair(X, y, w, groups)])
-    else:
-        vectors = pair(X, y, w, groups)[1:4]
-        X = X if columns is None else columns_of(X, columns)
-        whole, cuts = (X, *vectors), split_rows(*X.shape)
-        data = MemoryDataset(
-            [Partition._make([*(rows_of(v, cut) for v in whole), cut.start, 0]) for cut in cuts]
-        )
-    with data, nullcontext() if is_lazy(X) else current_device_of(device_reference(X)):
-        selects = columns is not None and columns != list(X.columns)
-        if selects or handling.drop or w is not None or groups is not None:
-            name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
-            data.amend(
-                partial(
-                    usable_rows,
-                    columns=columns,
-                    required=required,
-                    drop=handling.drop,
-                    weight_name=name,
+    is_streamed = inputs.is_lazy or not (handling.device.is_cpu or inputs.on_device)
+    uses_card = inputs.on_device or not handling.device.is_cpu
+    is_local = not is_streamed or current_client() is None
+    with on_card(devices.card_for(inputs.like) if uses_card and is_local else None):
+        partitions = _streamed if is_streamed else _in_memory
+        with partitions(inputs, columns, handling.device) as data:
+            selects = is_streamed and columns is not None and y is not None
+            if selects or handling.drop or w is not None or groups is not None:
+                name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
+                data.amend(
+                    partial(
+                        usable_rows,
+                        columns=columns,
+                        required=required,
+                        drop=handling.drop,
+                        weight_name=name,
+                    )
                 )
-            )
-        yield data
+            yield data
+
+
+def _streamed(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
+    from dqr.data.lazy import open_lazy
+
+    X, *vectors, _ = inputs
+    if columns is not None:  # so that other columns are never read
+        X = X[list(dict.fromkeys([*columns, *inputs.named]))]
+    runner = current_runner(reads_onto_a_card=inputs.on_device)
+    largest_block = float("inf") if device.is_cpu else runner.memory(device).largest_block
+    return open_lazy(X, vectors, runner, largest_block)
+
+
+def _in_memory(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
+    X, vectors = inputs.X, pair(*inputs[:4])[1:4]
+    X = X if columns is None else columns_of(X, columns)
+    cuts = split_rows(*X.shape)
+    if inputs.on_device:  # as few blocks as leave a pass room beside the data
+        largest_block = devices.holding(inputs.like).memory(None).largest_block
+        edges = even_edges(0, X.shape[0], most_rows(largest_block, row_entries(X)))
+        cuts = list(starmap(slice, pairwise(edges)))
+    whole = (X, *vectors)
+    return MemoryDataset(
+        [Partition._make([*(rows_of(v, cut) for v in whole), cut.start, 0]) for cut in cuts]
+    )
 
 
 def _into_blocks(data: Dataset, inputs: Inputs, encoder: Encoder, device: Device) -> None:
@@ -212,7 +244,7 @@ def _into_blocks(data: Dataset, inputs: Inputs, encoder: Encoder, device: Device
     if inputs.is_lazy:
         data.amend(with_checksum)
         data.check_pairing()
-    if inputs.on_device or device is not devices.CPU:
+    if inputs.on_device or not device.is_cpu:
         data.move(device)
 
 

@@ -6,9 +6,11 @@ on page faults. So the setting is lifted while a pass's function runs, and put b
 """
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
 from functools import cache
+from multiprocessing import parent_process
 
 import psutil
 
@@ -22,11 +24,13 @@ _DEFAULT_MMAP_THRESHOLD, _LARGEST_TILE = 2**17, 2**24
 def _trimming() -> tuple[ctypes.CDLL, int] | None:
     """glibc and its threshold, if this process started with one.
 
-    `os.environ` will not do: starting a cluster sets the variable in the client's too.
+    Starting a cluster sets the variable in the client's `os.environ` too, so that will do only in
+    a nanny's child. There it must, since setproctitle overwrites what the system would report.
     """
     if platform.libc_ver()[0] != "glibc":
         return None
-    threshold = psutil.Process().environ().get("MALLOC_TRIM_THRESHOLD_", "")
+    at_start = os.environ if parent_process() else psutil.Process().environ()
+    threshold = at_start.get("MALLOC_TRIM_THRESHOLD_", "")
     return (ctypes.CDLL(None), int(threshold)) if threshold.isdigit() else None
 
 

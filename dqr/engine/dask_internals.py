@@ -4,6 +4,7 @@
 """
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,18 @@ _SHUFFLE = re.compile(
     "shuffle-partition|shuffle-transfer|taskshuffle|hash-join-transfer|broadcastjoin"
 )
 _FROM_FRAME = re.compile("(^|-)(values|to_records)-")  # in the name of an array's first layer
+
+
+def current_worker() -> Any:
+    """The worker of this process, if it has one. Unlike `get_worker`, it needs no running task."""
+    distributed = sys.modules.get("distributed")
+    return next(iter(distributed.Worker._instances), None) if distributed else None
+
+
+def holds_a_workers_thread() -> bool:
+    """Whether this is a task that has not given up its place, as `worker_client` makes it do."""
+    threads = sys.modules.get("distributed.threadpoolexecutor")
+    return threads is not None and getattr(threads.thread_state, "proceed", False)
 
 
 def meta_of(collection: Any) -> Any:

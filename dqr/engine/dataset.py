@@ -41,6 +41,7 @@ class Dataset(ABC):
     """Blocks, wherever they lie. Use it as a context manager, which frees them."""
 
     room = float("inf")  # bytes of blocks that can stay in memory between passes
+    largest_block = float("inf")  # bytes that its device can take at once
     device = CPU
 
     def __init__(self, n_blocks: int) -> None:
@@ -137,6 +138,7 @@ class View(Dataset):
     def __init__(self, parent: Dataset) -> None:
         super().__init__(parent.n_blocks)
         self._parent, self.room, self.device = parent, parent.room, parent.device
+        self.largest_block = parent.largest_block
         self._steps: list[Callable[[Any], Any]] = []
 
     @property
@@ -178,9 +180,21 @@ class MemoryDataset(Dataset):
 
     def view(self, step: Callable[[Any], Any]) -> "MemoryDataset":
         """Here the step runs once, and its results are kept."""
-        view = MemoryDataset(list(thread_map(step, self._blocks)), self)
+        view = MemoryDataset(list(self._map(step)), self)
         view.device, view.progress = self.device, self.progress
+        view.largest_block = self.largest_block
         return view
+
+    def move(self, device: Device) -> None:
+        super().move(device)
+        if not device.is_cpu:
+            self.largest_block = device.memory(None).largest_block
+
+    def _map(self, function: Callable[[Any], T]) -> Iterable[T]:
+        if self.device.is_cpu:
+            return thread_map(function, self._blocks)
+        with self.device.working():
+            return list(map(function, self._blocks))
 
     def _count_pass(self) -> None:
         if self._parent is None:
@@ -194,7 +208,7 @@ class MemoryDataset(Dataset):
         self.n_blocks += 1
 
     def amend(self, step: Callable[[Any], Any]) -> None:
-        self._blocks = list(thread_map(step, self._blocks))
+        self._blocks = list(self._map(step))
 
     def peek(self, function: Callable[[Any], T]) -> T:
         return add_all(map(function, self._blocks))
@@ -214,7 +228,7 @@ class MemoryDataset(Dataset):
 
     def _reduce(self, function: Callable[[Any], T]) -> T:
         total: Any = None
-        for result in thread_map(function, self._blocks):
+        for result in self._map(function):
             total = add(total, result)
             self.progress.advance()
         return total
@@ -222,9 +236,20 @@ class MemoryDataset(Dataset):
     def _reduce_by_key(
         self, function: Callable[[Any], Any], n_shards: int, join: Callable[..., Any]
     ) -> Any:
-        results, pieces = zip(*thread_map(function, self._blocks), strict=True)
+        results, pieces = zip(*self._map(function), strict=True)
         shards = list(zip(*pieces, strict=True))
         return add_all(results), add_all(thread_map(lambda shard: join(*shard), shards))
+
+
+def most_rows(largest_block: float, n_columns: float) -> int:
+    """The rows of a block of so many bytes, with the vectors that a pass adds to each."""
+    return int(min(max(largest_block / (8 * (n_columns + 8)), 256), 2**62))
+
+
+def even_edges(start: int, stop: int, longest: int) -> list[int]:
+    """The ends of equal runs of rows that are no longer than `longest`."""
+    n_runs = max(-((start - stop) // longest), 1)
+    return [start + (stop - start) * i // n_runs for i in range(n_runs + 1)]
 
 
 def split_rows(n_rows: int, n_columns: int) -> list[slice]:

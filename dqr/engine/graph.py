@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, call, itemgetter
 from typing import Any, NamedTuple
@@ -13,11 +14,10 @@ from dask.task_spec import Alias, Task, TaskRef
 from toolz import partition_all
 
 from dqr import config
-from dqr.engine.allocator import reusing_memory
 from dqr.engine.dataset import Dataset, add_all
 from dqr.engine.devices import CPU, Device
 from dqr.engine.progress import Progress
-from dqr.engine.runners import Graph, current_runner
+from dqr.engine.runners import Graph, Runner, current_runner
 
 Step = Callable[[Any], Any]
 
@@ -61,10 +61,11 @@ class GraphDataset(Dataset):
     the one before fails instead of certifying a mixture.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, runner: Runner | None = None) -> None:
         super().__init__(len(source.keys))
-        self._source, self._runner = source, current_runner()
+        self._source, self._runner = source, runner or current_runner()
         self._steps: list[Step] = []
+        self._n_host_steps: int | None = None  # those before the move to a device, if any
         self._slots: dict[int, _Slot] = {}
         self._settled = False  # whether the slots hold all that fits, with every step applied
         self._checksum: int | None = None
@@ -79,14 +80,20 @@ class GraphDataset(Dataset):
         self._settled = False
 
     def move(self, device: Device) -> None:
+        self._n_host_steps = len(self._steps)
         super().move(device)
         self._measure(device)
 
     def _measure(self, device: Device) -> None:
-        free = self._runner.free_memory(device)  # also shows at once if there is no such device
-        setting = config.resident_memory()
-        self.room = max(free, 0) if setting is None else setting
-        self._reserve = _READ_COPIES * self._runner.n_threads if setting is None else 0
+        memory = self._runner.memory(device)  # also shows at once if there is no such device
+        setting, self.largest_block = config.resident_memory(), memory.largest_block
+        self.room = max(memory.room, 0) if setting is None else setting
+        # Partitions are read on the host, so a card needs no room for that.
+        reads_here = setting is None and device.is_cpu
+        self._reserve = _READ_COPIES * self._runner.n_threads if reads_here else 0
+
+    def _visitor(self, function: Step) -> "_Visitor":
+        return _Visitor(list(self._steps), self._n_host_steps, self.device, function)
 
     @property
     def shuffle_room(self) -> float:
@@ -105,7 +112,7 @@ class GraphDataset(Dataset):
 
     def _first_checksum(self) -> int:
         (graph, reads), key = self._reads([0]), f"dqr-check-{uuid4().hex}"
-        visit = partial(_visit, list(self._steps), attrgetter("checksum"))
+        visit = self._visitor(attrgetter("checksum"))
         graph[key] = Task(key, call, visit, reads[0], 0, 0, None)
         (first,), _ = self._runner.run(graph, [key], [], Progress())
         return int(first.result % 2**64)
@@ -154,7 +161,7 @@ class GraphDataset(Dataset):
         """One pass, with the keys of its partial sums and of the blocks that it may keep."""
         name = uuid4().hex
         graph, reads = self._reads([i for i in range(self.n_blocks) if i not in self._slots])
-        visit = self._runner.share(partial(_visit, list(self._steps), function), self.n_blocks)
+        visit = self._runner.share(self._visitor(function), self.n_blocks)
         results, keep = [], []
 
         def then(label: str, i: int, function: Callable[..., Any], *inputs: Any) -> Any:
@@ -220,16 +227,35 @@ def _joined(join: Callable[..., Any], *pieces: Any) -> _Visit:
     return _Visit((None, join(*pieces)), None, {})
 
 
-def _visit(
-    steps: list[Step], function: Step, block: Any, n_done: int, index: int, limit: float | None
-) -> Any:
-    """With a `limit`, the block comes back beside the result, if it is no larger than that."""
-    for step in steps[n_done:]:
-        block = step(block)
-    with reusing_memory():
-        visit = _Visit(function(block), getattr(block, "checksum", None), {})
-    if limit is None:
-        return visit
-    if (size := sizeof(block)) > limit:
-        return visit, None
-    return visit._replace(kept={index: size}), block
+@dataclass(frozen=True)
+class _Visitor:
+    """A block's task in a pass: the steps that it has not had yet, and then the function."""
+
+    steps: list[Step]
+    n_host_steps: int | None
+    device: Device
+    function: Step
+
+    def __call__(self, block: Any, n_done: int, index: int, limit: float | None) -> Any:
+        """With a `limit`, the block comes back beside the result, if there is room to keep it."""
+        n_host = len(self.steps) if self.n_host_steps is None else self.n_host_steps
+        for step in self.steps[n_done:n_host]:
+            block = step(block)
+        with self.device.working():
+            for step in self.steps[max(n_done, n_host) :]:
+                block = step(block)
+            visit = _Visit(self.function(block), getattr(block, "checksum", None), {})
+            if limit is None:
+                return visit
+            # The limit is a share of all cards, but this one may have been dealt more than others.
+            is_new_on_card = not self.device.is_cpu and n_done <= n_host
+            size = _final_size(block)
+            if size > limit or (is_new_on_card and self.device.memory(None).room < 0):
+                del block  # before the next thread takes the card
+                return visit, None
+        return visit._replace(kept={index: size}), block
+
+
+def _final_size(block: Any) -> int:
+    """With the one vector that a solver adds to each block."""
+    return int(sizeof(block)) + (8 * block.n_rows if getattr(block, "reach", 0) is None else 0)

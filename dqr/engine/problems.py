@@ -8,12 +8,13 @@ from uuid import uuid4
 
 from dqr import config
 from dqr.engine.allocator import reusing_memory
-from dqr.engine.runners import current_client
+from dqr.engine.runners import current_client, scatter
 from dqr.engine.threads import is_serial, serial, single_threaded_blas, thread_map
 
 R = TypeVar("R")
 
 _CHUNKS_PER_THREAD = 8
+_EXPECTED_THREADS = 4  # a cluster that has few workers so far needs waiting tasks to grow by
 
 
 def n_solvers() -> int:
@@ -30,16 +31,16 @@ def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[
     if client is None or not jobs:
         return list(thread_map(partial(function, shared), jobs))
 
-    n_chunks = min(_CHUNKS_PER_THREAD * n_solvers(), len(jobs))
+    n_chunks = min(_CHUNKS_PER_THREAD * max(n_solvers(), _EXPECTED_THREADS), len(jobs))
     chunks = [
         jobs[len(jobs) * i // n_chunks : len(jobs) * (i + 1) // n_chunks] for i in range(n_chunks)
     ]
     futures = []
     try:
-        futures += client.scatter([shared], broadcast=True, hash=False)
+        futures += scatter(client, [shared], broadcast=True)
         futures += [
             client.submit(
-                partial(_solve_chunk, function, chunk),
+                partial(_solve_chunk, function, config.client_memory(), chunk),
                 futures[0],
                 key=f"dqr-problems-{uuid4().hex}",
             )
@@ -53,6 +54,8 @@ def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[
             future.release()
 
 
-def _solve_chunk(function: Callable[[Any, Any], R], jobs: Sequence[Any], shared: Any) -> list[R]:
-    with single_threaded_blas(), serial(), reusing_memory():
+def _solve_chunk(
+    function: Callable[[Any, Any], R], budget: int, jobs: Sequence[Any], shared: Any
+) -> list[R]:
+    with single_threaded_blas(), serial(), reusing_memory(), config.memory_budget(budget):
         return [function(shared, job) for job in jobs]

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import dask.threaded
-from dask.callbacks import Callback
+from dask.local import SynchronousExecutor
 from dask.task_spec import DataNode, Task
 from toolz import identity, partition_all
 
 from dqr import config
-from dqr.engine.devices import CPU, Device
+from dqr.engine.dask_internals import holds_a_workers_thread
+from dqr.engine.devices import CPU, Device, Memory, combined
 from dqr.engine.progress import Progress
+from dqr.engine.threads import is_serial, shared_pool
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -28,16 +30,17 @@ _uses_dask_cuda: "WeakKeyDictionary[Client, bool]" = WeakKeyDictionary()
 class ThreadRunner:
     n_streams = 1  # how many partial sums the client takes, one by one
 
-    def __init__(self) -> None:
-        self.n_threads = config.n_threads()
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
 
-    def free_memory(self, device: Device) -> float:
+    def memory(self, device: Device) -> Memory:
         from distributed.system import MEMORY_LIMIT  # knows of containers' limits
 
-        return device.free_memory(MEMORY_LIMIT) - (config.client_memory() if device is CPU else 0)
+        memory = device.memory(MEMORY_LIMIT)
+        return memory._replace(free=memory.free - device.is_cpu * config.client_memory())
 
     def shuffle_room(self) -> float:
-        return self.free_memory(CPU) / 2
+        return self.memory(CPU).room / 2
 
     def place(self, values: dict[str, Any]) -> Graph:
         """Graph nodes for values that this process holds."""
@@ -52,8 +55,11 @@ class ThreadRunner:
     ) -> tuple[Iterator[Any], list[Any]]:
         """The values of `results` in order, and for `keep`, handles that later tasks can take."""
         share = progress.n_blocks / len(graph)
-        counter = Callback(posttask=lambda *_: progress.advance(share))
-        values, kept = dask.threaded.get(graph, [results, keep], callbacks=[counter._callback])
+        after_each_task = (None, None, None, lambda *_: progress.advance(share), None)
+        pool = shared_pool(self.n_threads) if self.n_threads > 1 else SynchronousExecutor()
+        values, kept = dask.threaded.get(
+            graph, [results, keep], pool=pool, callbacks=[after_each_task]
+        )
         return iter(values), [DataNode(None, block) for block in kept]
 
     def close(self) -> None:
@@ -68,18 +74,14 @@ class ClusterRunner:
         self._placed: dict[str, Future] = {}
         # A traceback would keep futures alive, so `close` must be able to find them all.
         self._futures: WeakValueDictionary[Any, Future] = WeakValueDictionary()
-        if not client.nthreads():
-            client.submit(
-                int, pure=False
-            ).result()  # unlike waiting, makes an adaptive cluster grow
-        self.n_threads = sum(client.nthreads().values())
+        self.n_threads = wait_for_a_worker(client)
 
-    def free_memory(self, device: Device) -> float:
-        free = self._client.run(_free_on_worker, device, on_error="return").values()
-        for answer in free:
+    def memory(self, device: Device) -> Memory:
+        answers = self._client.run(_memory_of_worker, device, on_error="return").values()
+        for answer in answers:
             if isinstance(answer, Exception) and not isinstance(answer, OSError):  # a lost worker
                 raise answer
-        return sum(max(answer, 0) for answer in free if isinstance(answer, float))
+        return combined(Memory(*answer) for answer in answers if not isinstance(answer, Exception))
 
     def shuffle_room(self) -> float:
         return float("inf")  # workers spill what does not fit
@@ -93,7 +95,7 @@ class ClusterRunner:
         ]
         # A value for each thread at a time: spread evenly, and copied for sending only in part.
         for keys in partition_all(self.n_threads, lost):
-            futures = self._client.scatter([values[key] for key in keys], hash=False)
+            futures = scatter(self._client, [values[key] for key in keys])
             self._placed.update(zip(keys, futures, strict=True))
         return {key: Task(key, identity, future) for key, future in self._placed.items()}
 
@@ -105,7 +107,7 @@ class ClusterRunner:
         n_bytes = len(dumps(value, buffer_callback=buffers.append))
         if n_tasks * (n_bytes + sum(memoryview(each).nbytes for each in buffers)) < _COPIED_BYTES:
             return value
-        (future,) = self._client.scatter([value], broadcast=True, hash=False)
+        (future,) = scatter(self._client, [value], broadcast=True)
         self._futures[future.key] = future
         return future
 
@@ -133,9 +135,23 @@ class ClusterRunner:
 Runner = ThreadRunner | ClusterRunner
 
 
-def current_runner() -> Runner:
-    client = current_client()
-    return ThreadRunner() if client is None else ClusterRunner(client)
+def current_runner(reads_onto_a_card: bool = False) -> Runner:
+    """Local threads read one partition each, which on a card would add up with their number."""
+    if (client := current_client()) is not None:
+        return ClusterRunner(client)
+    return ThreadRunner(1 if reads_onto_a_card or is_serial() else config.n_threads())
+
+
+def wait_for_a_worker(client: "Client") -> int:
+    """Returns the cluster's threads. Unlike waiting idly, a task makes an adaptive cluster grow."""
+    while not (n_threads := sum(client.nthreads().values())):
+        client.submit(int, pure=False).result()
+    return int(n_threads)
+
+
+def scatter(client: "Client", values: list[Any], broadcast: bool = False) -> list["Future"]:
+    wait_for_a_worker(client)
+    return list(client.scatter(values, broadcast=broadcast, hash=False))
 
 
 def on_dask_cuda_cluster() -> bool:
@@ -152,15 +168,19 @@ def on_dask_cuda_cluster() -> bool:
 
 
 def current_client() -> "Client | None":
+    """None also where waiting for the cluster would block it: in a task, or in its event loop."""
     distributed = sys.modules.get("distributed")  # no client exists before that is imported
+    if distributed is None or holds_a_workers_thread():
+        return None
     try:
-        return distributed.Client.current() if distributed else None
+        client: Client = distributed.Client.current()
     except ValueError:
         return None
+    return None if client.asynchronous else client
 
 
-def _free_on_worker(device: Device, dask_worker: Any) -> float:
-    return device.free_memory(dask_worker.memory_manager.memory_limit)
+def _memory_of_worker(device: Device, dask_worker: Any) -> tuple[Any, ...]:
+    return tuple(device.memory(dask_worker.memory_manager.memory_limit))
 
 
 def _started_by_dask_cuda(dask_worker: Any) -> bool:

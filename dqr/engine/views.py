@@ -1,7 +1,7 @@
 """Several fits of one data set, such as folds and candidates, without several reads of it."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -11,8 +11,8 @@ from dqr.engine.dataset import Dataset, MemoryDataset, View, each_of
 from dqr.engine.devices import Device
 from dqr.engine.problems import map_problems
 from dqr.engine.rows import collect
-from dqr.engine.runners import current_client
-from dqr.engine.threads import serial
+from dqr.engine.runners import current_client, on_dask_cuda_cluster
+from dqr.engine.threads import new_pool, thread_map
 
 R = TypeVar("R")
 
@@ -29,26 +29,26 @@ def map_fits(
     is, and the jobs run side by side on the client, sharing every pass. Its memory has `room`
     for so many at once.
     """
-    if is_small(n_bytes):
-        travels = current_client() is not None
-        blocks = collect(data) if travels else data.peek(lambda block: [block])
-        return map_problems(partial(_on_blocks, data.device, travels), blocks, jobs)
+    if is_small(data, n_bytes):
+        # Arrays on this process's card can go only to workers that are known to have cards too.
+        is_bound = isinstance(data, MemoryDataset) and not data.device.is_cpu
+        if current_client() is None or (is_bound and not on_dask_cuda_cluster()):
+            blocks = data.peek(lambda block: [block])
+            return list(thread_map(partial(_on_blocks, data.device, blocks), jobs))
+        return map_problems(partial(_on_blocks, data.device), collect(data), jobs)
     lanes = min(max(room, 1), _MOST_LANES)
     waves = (jobs[start : start + lanes] for start in range(0, len(jobs), lanes))
     return [result for wave in waves for result in _in_lockstep(data, wave)]
 
 
-def is_small(n_bytes: int) -> bool:
-    return n_bytes <= config.client_memory() / 16
+def is_small(data: Dataset, n_bytes: int) -> bool:
+    """Whether every thread and worker can afford a copy of so many bytes."""
+    return n_bytes <= min(config.client_memory() / 16, data.largest_block)
 
 
-def _on_blocks(
-    device: Device, travelled: bool, blocks: list[Any], job: Callable[[Dataset], R]
-) -> R:
+def _on_blocks(device: Device, blocks: list[Any], job: Callable[[Dataset], R]) -> R:
     data = MemoryDataset(blocks)
-    data.device = device
-    if travelled:
-        data.move(device)
+    data.move(device)
     return job(data)
 
 
@@ -60,9 +60,9 @@ class _Lane(View):
         self.asked: SimpleQueue[Any] = SimpleQueue()
         self.answered: SimpleQueue[Any] = SimpleQueue()
 
-    def run(self, job: Callable[[Dataset], R], n_lanes: int) -> R:
+    def run(self, job: Callable[[Dataset], R], budget: int) -> R:
         try:
-            with serial(), config.sharing_memory(n_lanes):
+            with config.memory_budget(budget):
                 return job(self)
         finally:
             self.asked.put(None)
@@ -75,10 +75,10 @@ class _Lane(View):
 
 
 def _in_lockstep(data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
-    with ThreadPoolExecutor(len(jobs)) as pool:
+    with new_pool(len(jobs)) as pool:
         lanes = [_Lane(data) for _ in jobs]
         futures = {
-            lane: pool.submit(lane.run, job, len(jobs))
+            lane: pool.submit(lane.run, job, config.client_memory() // len(jobs))
             for lane, job in zip(lanes, jobs, strict=True)
         }
         try:

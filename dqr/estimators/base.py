@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -16,9 +16,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
+from dqr.data.column_types import ColumnTypes, types_of
 from dqr.data.designs import Design
-from dqr.data.encoding import Encoder, time_columns
+from dqr.data.encoding import Encoder
 from dqr.data.outputs import RowFunction, map_rows
+from dqr.data.partitions import columns_of
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
@@ -43,7 +45,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     random_state: Any
     _title: str
     _aliasing: Aliasing | None = None  # if some columns were redundant
-    _time_columns: tuple[Hashable, ...] | None = None
+    _column_types: ColumnTypes | None = None  # if it was fitted to a table
     _predicts_arrays = False
 
     @abstractmethod
@@ -67,7 +69,8 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
         with self._training_data(inputs) as (data, design, columns):
             outcome = self._solve(data, columns, seed)
-        self._time_columns = time_columns(inputs.example)
+        used = design.columns
+        self._column_types = types_of(columns_of(inputs.example, used)) if used else None
         # scikit-learn's wrappers pass y as an array, and expect one back.
         self._predicts_arrays = isinstance(y, np.ndarray)
         return self._finish(outcome, data, design, columns)
@@ -157,7 +160,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     @property
     def _encoder(self) -> Encoder:
-        return Encoder(self._design, self.missing == "drop", self._aliasing, self._time_columns)
+        return Encoder(self._design, self.missing == "drop", self._aliasing, self._column_types)
 
     def _map_rows(
         self,

@@ -52,7 +52,7 @@ class Nystrom(NamedTuple):
     def written_out(self, block: Block) -> Block:
         xp, X = namespace(block.y), self.matrix(block.X, block.y)
         values = xp.empty((X.n_rows, self.width), dtype=xp.float64, device=block.y.device)
-        for rows, tile in X.without_intercept().tiles(xp is np):
+        for rows, tile in X.without_intercept().tiles(block.y):
             values[rows, :] = tile.dense(block.y)
         return block._replace(X=X._replace(forms=(Dense(values),)))
 
@@ -68,7 +68,7 @@ class KernelCurves(NamedTuple):
 
     def predict(self, X: Matrix, like: Array) -> Array:
         params, xp = beside(self.params, like), namespace(like)
-        tiles = self.nystrom.matrix(X, like).tiles(xp is np)
+        tiles = self.nystrom.matrix(X, like).tiles(like)
         return xp.concat([tile.predict(params) for _, tile in tiles], axis=1)
 
     def gradient(self, X: Matrix, like: Array) -> Array:
@@ -78,7 +78,7 @@ class KernelCurves(NamedTuple):
         # The derivative of k(x, z) is k(x, z) (z - x), so sums of k and of k z give it.
         moments = beside(duals[:, :, None] * np.column_stack([np.ones(len(z)), z]), like)
         per_unit, pieces = beside(1 / nystrom.length_scales, like), []
-        for _, tile in X.tiles(xp is np, nystrom.width // 4):
+        for _, tile in X.tiles(like, nystrom.width // 4):
             x = nystrom.scaled(tile, like)
             sums = gaussian_kernel(x, z) @ moments
             slopes = (sums[..., 1:] - sums[..., :1] * x) * per_unit

@@ -29,7 +29,7 @@ class SketchedReach(NamedTuple):
     def of_rows(self, X: Matrix, like: Array) -> Array:
         xp, sketch = namespace(like), beside(self.sketch, like)
         reach = xp.empty(X.n_rows, dtype=xp.float64, device=like.device)
-        for rows, tile in X.tiles(xp is np, len(self.sketch)):
+        for rows, tile in X.tiles(like, len(self.sketch)):
             reach[rows] = 0.5 + 0.5 * xp.sum(tile.predict(sketch) ** 2, axis=0)
         return reach
 
@@ -97,6 +97,6 @@ def band_tile(
 ) -> Array:
     """Each fit's lower and upper end."""
     xp, known = namespace(like), np.zeros(params.shape, dtype=bool)
-    tiles = nystrom.matrix(X, like).tiles(xp is np)
+    tiles = nystrom.matrix(X, like).tiles(like)
     ends = [interval_tile(tile, like, params, roots, multiples, known) for _, tile in tiles]
     return xp.concat(ends, axis=1)

@@ -90,8 +90,8 @@ class Ridge(NamedTuple):
         if not self.is_tall:
             return True
         if isinstance(data, MemoryDataset):
-            return self.census.n_bytes <= config.client_memory() / 2
-        return is_small(self.census.n_bytes)
+            return self.census.n_bytes <= min(config.client_memory() / 2, data.largest_block)
+        return is_small(data, self.census.n_bytes)
 
     def featurise(self, data: Dataset) -> Dataset:
         if not self.is_tall and self.census.n_bytes > config.client_memory():

@@ -45,7 +45,7 @@ class Aliasing(NamedTuple):
         """A mask of the rows, on the device of `like`."""
         xp, direction = namespace(like), beside(self.direction[None, :], like)
         mask = xp.zeros(X.n_rows, dtype=xp.bool, device=like.device)
-        for rows, tile in X.tiles(xp is np):
+        for rows, tile in X.tiles(like):
             size = xp.sqrt(tile.squared().predict(direction**2))
             mask[rows] = (xp.abs(tile.predict(direction)) > 1 + _ROUNDING * size)[0, :]
         return mask

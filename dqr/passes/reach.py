@@ -52,7 +52,7 @@ class Reach(NamedTuple):
 
     def of_rows(self, X: Matrix, like: Array) -> Array:
         reach, fill = self.filler(X, like)
-        for rows, tile in X.without_intercept().tiles(namespace(like) is np, copies=5):
+        for rows, tile in X.without_intercept().tiles(like, copies=5):
             fill(rows, tile, tile.squared())
         return reach
 

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
-from dqr.arrays import namespace, where_true
+from dqr.arrays import beside, namespace, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
 from dqr.blocks.resampling import Resampler
 from dqr.engine.dataset import Dataset
-from dqr.engine.rows import collect, take_numbered
+from dqr.engine.rows import collect
 from dqr.options import check_seed
-from dqr.typing import Indices
+from dqr.typing import Array
 
 LISTED_ROWS = 2**21  # up to this many rows, a splitter can list them
 
@@ -26,16 +26,39 @@ class Stretches(NamedTuple):
     ranges: tuple[tuple[int, int], ...]
 
     def rows_of(self, block: Block) -> Block:
-        first, last = block.first_row, block.first_row + block.n_rows
-        rows = [np.arange(max(start, first), min(stop, last)) for start, stop in self.ranges]
-        return take_numbered(block, np.concatenate(rows))
+        ends = np.clip(np.array(self.ranges) - block.first_row, 0, block.n_rows).tolist()
+        runs = [(start, stop) for start, stop in ends if start < stop] or [(0, 0)]
+        if len(runs) == 1:
+            return block.take(slice(*runs[0]))  # a view
+        xp = namespace(block.y)
+        return block.take(xp.concat([xp.arange(*run, device=block.y.device) for run in runs]))
 
 
 class Listed(NamedTuple):
-    rows: Indices
+    """Rows by a mask of one bit each, which is unpacked on the block's device."""
+
+    bits: Array
+
+    @classmethod
+    def of(cls, rows: Any, n_rows: int) -> Self:
+        rows = np.asarray(rows)
+        if rows.dtype.kind not in "iu" or not (
+            len(rows) and 0 <= rows.min() <= rows.max() < n_rows
+        ):
+            raise ValueError(
+                f"cv must list row numbers from 0 to {n_rows - 1}. They count the rows that are "
+                "fitted, without those that were dropped or have no weight."
+            )
+        return cls(
+            np.packbits(np.bincount(rows.astype(np.intp), minlength=n_rows) > 0, bitorder="little")
+        )
 
     def rows_of(self, block: Block) -> Block:
-        return take_numbered(block, self.rows)
+        xp, (byte, bit) = namespace(block.y), divmod(block.first_row, 8)
+        bits = beside(self.bits[byte : byte + block.n_rows // 8 + 2], block.y)
+        places = xp.arange(bit, bit + block.n_rows, device=block.y.device)
+        mask = (xp.astype(xp.take(bits, places >> 3), xp.int64) >> (places & 7)) & 1
+        return block.take(where_true(mask != 0))
 
 
 class Dealt(NamedTuple):
@@ -117,12 +140,4 @@ def _listed(cv: Any, data: Dataset, n_rows: int, clustered: bool) -> list[Fold]:
         if clustered and "Group" in type(cv).__name__:
             groups = np.concatenate([b.groups for b in collect(data, None, np.arange(0))])
         cv = cv.split(np.empty((n_rows, 0)), groups=groups)
-    folds = [Fold(*(Listed(np.unique(rows)) for rows in split)) for split in cv]
-    for part in (part for fold in folds for part in fold):
-        assert isinstance(part, Listed)
-        if part.rows.dtype.kind not in "iu" or not 0 <= part.rows[0] <= part.rows[-1] < n_rows:
-            raise ValueError(
-                f"cv must list row numbers from 0 to {n_rows - 1}. They count the rows that are "
-                "fitted, without those that were dropped or have no weight."
-            )
-    return folds
+    return [Fold(*(Listed.of(rows, n_rows) for rows in split)) for split in cv]

@@ -42,7 +42,7 @@ def run_trials(
 ) -> Trials:
     """A fold of None trains and judges on all rows."""
     # A path is quickest in one piece, but small data is better off keeping every worker busy.
-    n_pieces = -(-4 * n_solvers() // (len(groups) * len(folds))) if is_small(n_bytes) else 1
+    n_pieces = -(-4 * n_solvers() // (len(groups) * len(folds))) if is_small(data, n_bytes) else 1
     pieces = [piece for group in groups for piece in _split(group, n_pieces)]
     jobs = [partial(_trial, piece, fold) for piece in pieces for fold in folds]
     # A fit's need of memory grows with the square of its columns, unless it has a working set.

@@ -12,7 +12,7 @@ import pandas as pd
 from formulaic.parser.types import Term as ParsedTerm
 
 from dqr.data.designs import Design, Factor, Numbers, Term
-from dqr.data.formula.evaluation import Labels, evaluate, evaluate_part
+from dqr.data.formula.evaluation import Labels, evaluate, evaluate_part, operation
 from dqr.data.formula.expressions import Expression, State, columns_read, expressions_of
 from dqr.data.formula.formulaic_internals import products_of, spans_intercept
 from dqr.data.formula.parsing import Formula
@@ -48,8 +48,10 @@ def formula_design(
 
     rows, state, found = _learn(data, formula, example, max_levels)
     for expression in formula.expressions:
-        _refuse_sums_of_flags(expression, rows, state)
+        _refuse_confused_flags(expression, rows, state)
     values = {each: evaluate(each, rows, state) for each in expressions}
+    # Joining the rows of partitions with different categories has made those plain values.
+    values |= {each: Labels(values[each]) for each in found if not isinstance(values[each], Labels)}
     levels = {
         each: _levels(each, labels, found)
         for each, labels in values.items()
@@ -110,15 +112,24 @@ def _learn(
     return statistics.example.frame, transform_state(statistics, learners), statistics.levels
 
 
-def _refuse_sums_of_flags(expression: Expression, rows: pd.DataFrame, state: State) -> None:
+def _refuse_confused_flags(expression: Expression, rows: pd.DataFrame, state: State) -> None:
+    """Operators that mean one thing for conditions and another for numbers."""
+
+    def kind(node: ast.AST) -> str:
+        values = evaluate_part(expression, node, rows, state)
+        return str(values.dtype.kind) if isinstance(values, pd.Series) else ""
+
     for node in ast.walk(expression.tree):
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-            values = evaluate_part(expression, node, rows, state)
-            if isinstance(values, pd.Series) and values.dtype.kind == "b":
-                raise ValueError(
-                    f"{expression.code!r} adds two conditions, which NumPy takes for 'or'. To "
-                    "count them, put '1 *' before the first. For 'or', write |."
-                )
+        if operation(node) == "add" and kind(node) == "b":
+            raise ValueError(
+                f"{expression.code!r} adds two conditions, which NumPy takes for 'or'. To count "
+                "them, put '1 *' before the first. For 'or', write |."
+            )
+        if operation(node) == "invert" and kind(node) in ("i", "u"):
+            raise ValueError(
+                f"{expression.code!r} applies ~ to integers, which turns 0 and 1 into -1 and -2. "
+                "For 'not', write == 0."
+            )
 
 
 def _levels(expression: Expression, labels: Labels, found: dict[Expression, Levels]) -> pd.Index:

@@ -102,7 +102,7 @@ def fills_missing(expression: Expression) -> bool:
     return any(_needed_arguments(node) is not None for node in ast.walk(expression.tree))
 
 
-def _operation(node: ast.AST) -> str:
+def operation(node: ast.AST) -> str:
     """The name that an operator, a function and a method share, as "add" for + and `np.add`."""
     if isinstance(node, ast.Call):
         return rowwise.name_of(node).rpartition(".")[2]
@@ -111,7 +111,7 @@ def _operation(node: ast.AST) -> str:
 
 def _needed_arguments(node: ast.AST) -> list[int] | None:
     """The places of the arguments that must not be missing, or None if that is all of them."""
-    if _operation(node) in _FILLERS:
+    if operation(node) in _FILLERS:
         return []
     if not isinstance(node, ast.Call):
         return None
@@ -202,9 +202,9 @@ class _Walk(NamedTuple):
     ) -> Any:
         """The function's result in the complete rows, and a missing value in the others."""
         items = chain(enumerate(arguments), (keywords or {}).items())
-        given: dict[Any, Any] = {key: composed(value) for key, value in items}
+        given: dict[Any, Any] = {key: _as_argument(value) for key, value in items}
         places = _needed_arguments(node)
-        if _operation(node) in ("and_", "or_") and not all(map(_is_flag, given.values())):
+        if operation(node) in ("and_", "or_") and not all(map(_is_flag, given.values())):
             places = None
         complete = np.ones(len(self.frame), dtype=bool)
         for key, value in given.items():
@@ -212,15 +212,17 @@ class _Walk(NamedTuple):
                 complete &= value.notna().to_numpy()
         if not complete.all():
             given = {key: _take(value, complete) for key, value in given.items()}
-        if places and isinstance(node, ast.Call):  # NumPy cannot choose among flags with gaps
-            given = {key: _without_gapped_flags(value) for key, value in given.items()}
+        # pandas' integers and flags with gaps take neither NumPy's functions nor fractions.
+        is_numpy = isinstance(node, ast.Call) and rowwise.name_of(node).startswith("np.")
+        if is_numpy or any(map(_is_fraction, given.values())):
+            given = {key: _gaps_as_nan(value) for key, value in given.items()}
 
         def run(given: dict[Any, Any]) -> Any:
             named = {key: value for key, value in given.items() if isinstance(key, str)}
             return function(*(given[i] for i in range(len(arguments))), **named)
 
         try:
-            result = _without_wrapping(run, given, _operation(node))
+            result = _without_wrapping(run, given, operation(node))
         except (AttributeError, TypeError, ValueError):
             if complete.any():
                 raise
@@ -230,7 +232,9 @@ class _Walk(NamedTuple):
         result = _put_back(result, complete)
         if not isinstance(result, pd.Series) or result.dtype.kind == "f":
             for value in filter(_is_integers, given.values()):
-                self.findings.note_range(value.to_numpy(), f"A column in {self.expression.code!r}")
+                self.findings.note_range(
+                    value.to_numpy(float, na_value=np.nan), f"A column in {self.expression.code!r}"
+                )
         return result
 
     def transform(self, call: ast.Call, values: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -318,18 +322,27 @@ def _without_wrapping(
 
 def _tidy(column: pd.Series) -> pd.Series:
     """The column in one of the few types that operations are known to treat alike."""
-    dtype = column.dtype
-    if pd.api.types.infer_dtype(column) == "boolean":
+    dtype, kind = column.dtype, pd.api.types.infer_dtype(column)
+    if kind == "boolean":
         return column.astype("boolean" if column.hasnans else bool)
-    if dtype.kind == "f" or (dtype.kind in "iu" and column.hasnans):
+    if kind == "integer":
+        is_huge = dtype.kind != "i" and (column.dropna() >= 2**63).any()
+        name = "UInt64" if is_huge else "Int64"
+        return column.astype(name if column.hasnans else name.lower())
+    if dtype.kind == "f" or kind in ("floating", "mixed-integer-float"):
         return column if dtype == np.float64 else pd.Series(column_values(column, ""), dtype=float)
-    if dtype.kind in "iu":
-        return column.astype(
-            np.uint64 if dtype.kind == "u" and (column >= 2**63).any() else np.int64
-        )
     if isinstance(dtype, pd.StringDtype | pd.ArrowDtype) and dtype.kind in "OU":
         return column.astype(object)
     return column
+
+
+def _as_argument(value: Any) -> Any:
+    """Operations act on a category's values, unless it has an order that comparisons follow."""
+    if isinstance(value, pd.Series) and getattr(value.dtype, "ordered", None) is False:
+        return composed(_tidy(value.astype(object)))
+    if isinstance(value, pd.Series) and pd.api.types.infer_dtype(value) == "decimal":
+        return pd.Series(column_values(value, ""))
+    return composed(value)
 
 
 def _has_rows(value: Any) -> bool:
@@ -347,12 +360,16 @@ def _is_integers(value: Any) -> bool:
     return isinstance(value, pd.Series) and value.dtype.kind in "iu"
 
 
+def _is_fraction(value: Any) -> bool:
+    return value.dtype.kind == "f" if isinstance(value, pd.Series) else isinstance(value, float)
+
+
 def _is_flag(value: Any) -> bool:
     return value.dtype.kind == "b" if isinstance(value, pd.Series) else isinstance(value, bool)
 
 
-def _without_gapped_flags(value: Any) -> Any:
-    is_gapped = isinstance(value, pd.Series) and isinstance(value.dtype, pd.BooleanDtype)
+def _gaps_as_nan(value: Any) -> Any:
+    is_gapped = isinstance(value, pd.Series) and value.dtype.kind in "biu" and value.hasnans
     return value.astype(float) if is_gapped else value
 
 
@@ -377,7 +394,7 @@ def _put_back(result: Any, complete: np.ndarray) -> Any:
         raise ValueError("it gives one value, and not one for each row")
     values = values if isinstance(values, pd.DataFrame) else pd.Series(values, copy=False)
     if not complete.all():
-        if isinstance(values, pd.Series) and values.dtype.kind == "b":
-            values = values.astype("boolean")
+        if isinstance(values, pd.Series) and values.dtype.kind in "biu":
+            values = values.convert_dtypes()  # to a type that has gaps
         values = values.set_axis(np.flatnonzero(complete)).reindex(range(len(complete)))
     return _tidy(values) if isinstance(values, pd.Series) else values

@@ -17,7 +17,9 @@ _parsed = lru_cache(maxsize=1024)(parse_python)
 
 class UnknownColumnError(ValueError):
     def __str__(self) -> str:
-        return f"The formula uses {self.args[0]!r}, which is not a column of the data."
+        name = self.args[0]
+        hint = f" For an attribute, write I({name})." if ".dt." in name else ""
+        return f"The formula uses {name!r}, which is not a column of the data.{hint}"
 
 
 class Expression(NamedTuple):

@@ -5,6 +5,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping
+from math import prod
 from typing import Any, NamedTuple
 
 import formulaic
@@ -102,12 +103,17 @@ def products_of(
     columns = [Term(map(as_column, term.factors)) for term in terms]
     formula = formulaic.SimpleFormula(columns, _ordering="none")
     spec = formula.get_model_matrix(frame, output="numpy", na_action="ignore").model_spec
+
+    def scale(term: Term) -> float:
+        """formulaic's own is squared wherever it has merged two products."""
+        return prod(ast.literal_eval(each.expr) for each in term.factors if each.expr not in frame)
+
     return [
         [
-            (product.scale, {each.factor.expr: each.reduced for each in product.factors})
-            for product in term.scoped_terms
+            (scale(term), {each.factor.expr: each.reduced for each in product.factors})
+            for product in products
         ]
-        for term in spec.structure
+        for term, products, _ in spec.structure
     ]
 
 

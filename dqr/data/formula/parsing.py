@@ -42,6 +42,8 @@ class Formula(NamedTuple):
         except (FormulaicError, SyntaxError) as error:
             reason = " ".join(_MARKUP.sub("", str(error)).partition("\n\n")[0].split())
             hint = " For a power write I(), as in I(x**0.5)." if "`**`" in reason else ""
+            if isinstance(error, SyntaxError) and ")." in text:
+                hint = " Put a chain of methods inside I(), as in I(x.fillna(0).clip(0))."
             raise ValueError(f"Cannot read the formula {text!r}: {reason}{hint}") from None
         lhs, rhs = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
         if isinstance(lhs, tuple) or isinstance(rhs, tuple):
@@ -97,5 +99,8 @@ def _refuse_false_friends(expression: Expression, columns: set[Hashable]) -> Non
                 f"In {expression.code!r}, ^ is Python's exclusive or. For a power, write {meant}. "
                 "For exclusive or, write !=."
             )
-        if isinstance(node, ast.Call) and rowwise.name_of(node) == "exp10":
+        name = rowwise.name_of(node) if isinstance(node, ast.Call) else ""
+        if name in ("log", "np.log") and len(getattr(node, "args", ())) > 1:
+            raise ValueError("log() takes no base. Use log2(), log10(), or I(log(x) / log(5)).")
+        if name == "exp10":
             raise ValueError("formulaic's exp10(x) is x**10. Write I(10**x) or I(x**10).")

@@ -24,7 +24,7 @@ def solve(
     n, p = census.moments.n_rows, len(census.mean)
     if plan.is_tall(n, p, any(task.penalty.strengths.any() for task in tasks)):
         return tall.solve(data, columns, tasks, max_iter, seed)
-    if is_small(census.n_bytes) and not isinstance(data, MemoryDataset):
+    if is_small(data, census.n_bytes) and not isinstance(data, MemoryDataset):
         data = MemoryDataset(collect(data))
     return [
         Solution(each.params, each.objective, each.gap, each.converged, each.n_iter)
