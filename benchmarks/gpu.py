@@ -7,11 +7,10 @@ from benchmarks import penalised
 from benchmarks.peers import best_time, verdict
 from benchmarks.workloads import sparse, synthetic
 from dqr.blocks.block import Block
-from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.engine.devices import import_cupy
 from dqr.losses import check_loss
-from dqr.passes.scan import Band
+from dqr.passes.scan import ActiveRows
 
 TAU, N_COLUMNS = 0.9, 20
 
@@ -46,9 +45,9 @@ def run():
     half = n // 2
     spare = cupy.empty_like(X[:half])
     copy_rate = 2 * spare.nbytes / timed(lambda: cupy.copyto(spare, X[:half]))[0]
-    block = Block(Matrix((Dense(X),), n, True), y, reach=cupy.ones_like(y))
-    request = Band(model.params_, 1e-3, 10**6)
-    pass_rate = (X.nbytes + 2 * y.nbytes) / timed(lambda: Band.answer(block, [request]))[0]
+    block = Block.of(Matrix.of(X, True), y, leverage=cupy.ones_like(y))
+    request = ActiveRows(model.params_, 1e-3, 10**6)
+    pass_rate = (X.nbytes + 2 * y.nbytes) / timed(lambda: ActiveRows.answer(block, [request]))[0]
     print(
         f"  one pass   {pass_rate / 1e9:.0f} GB/s of data, {pass_rate / copy_rate:.0%} of a "
         f"copy's reads and writes {verdict('50%', pass_rate >= copy_rate / 2)}"

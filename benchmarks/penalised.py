@@ -14,7 +14,7 @@ from benchmarks import peers
 from benchmarks.out_of_core import parquet_folder, peak_memory, small_cluster, timed
 from benchmarks.peers import best_time, verdict
 from benchmarks.workloads import sparse
-from dqr.solvers import named
+from dqr.solvers import classical
 
 ALPHA = 0.02
 GRID = np.geomspace(0.2, 0.002, 50)
@@ -106,7 +106,7 @@ def solvers():
     ]:
         X, y = sparse(n, p, correlation=correlation)
         print(f"\nsolvers: {penalty} on {n:,} x {p}, neighbours correlated {correlation}")
-        able = [name for name, solver in named.SOLVERS.items() if penalty in solver.penalties]
+        able = [name for name, solver in classical.SOLVERS.items() if penalty in solver.penalties]
         for solver in ["auto", *able]:
             model = dqr.PenalizedQuantileRegression(penalty=penalty, alpha=ALPHA, solver=solver)
             with warnings.catch_warnings(action="ignore"):

@@ -17,7 +17,7 @@ def namespace(array: Array) -> ModuleType:
     return np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
 
 
-def beside(values: Any, reference: Array) -> Array:
+def asarray_like(values: Any, reference: Array) -> Array:
     """Host values as an array of the same library and device as `reference`."""
     return namespace(reference).asarray(values, device=array_api_compat.device(reference))
 

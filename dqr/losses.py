@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace
+from dqr.arrays import as_float, asarray_like, namespace
 from dqr.typing import Array, Floats, Indices
 
 HUBER_DELTA = 1.345  # 95% efficient for normal errors
@@ -27,7 +27,7 @@ class Check(NamedTuple):
     taus: Floats
 
     def value(self, residuals: Array) -> Array:
-        return check_loss(residuals, beside(self.taus[:, None], residuals))
+        return check_loss(residuals, asarray_like(self.taus[:, None], residuals))
 
 
 def check_excess(residual: Array, below: Array) -> Array:
@@ -104,7 +104,7 @@ class SmoothCheck(_TausAndWidths, Smooth):
         return pi / sqrt(3) * self.widths
 
     def derivatives(self, residuals: Array) -> Derivatives:
-        tilts = beside(self.taus[:, None] - 0.5, residuals)
+        tilts = asarray_like(self.taus[:, None] - 0.5, residuals)
         value, slope, curvature = LogCosh(2 * self.widths).derivatives(residuals, 0.5)
         value += tilts * residuals
         slope += tilts
@@ -119,7 +119,7 @@ class LogCosh(_Widths, Smooth):
     @np.errstate(over="ignore")  # tanh takes an infinite argument in its stride
     def derivatives(self, residuals: Array, times: float = 1.0) -> Derivatives:
         """cosh z = exp|z| / (1 + tanh|z|), so one tanh gives all three and nothing overflows."""
-        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        xp, widths = namespace(residuals), asarray_like(self.widths[:, None], residuals)
         slope = xp.tanh(residuals * (1 / widths))
         value = xp.log1p(xp.abs(slope))
         value *= -widths
@@ -140,7 +140,7 @@ class Huber(_Widths, Smooth):
         return HUBER_DELTA / sqrt(3) * self.widths
 
     def derivatives(self, residuals: Array) -> Derivatives:
-        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        xp, widths = namespace(residuals), asarray_like(self.widths[:, None], residuals)
         inside = xp.minimum(xp.maximum(residuals, -HUBER_DELTA * widths), HUBER_DELTA * widths)
         slope, curvature = inside / widths, as_float(inside == residuals) / widths
         return Derivatives(slope * (residuals - 0.5 * inside), slope, curvature)
@@ -151,7 +151,7 @@ class Cauchy(_Widths, Smooth):
 
     def derivatives(self, residuals: Array) -> Derivatives:
         """In terms of the angle whose tangent is z, so that z is never squared."""
-        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        xp, widths = namespace(residuals), asarray_like(self.widths[:, None], residuals)
         length = xp.hypot(residuals, widths)
         sine, cosine = residuals / length, widths / length
         value = 2 * widths * xp.log1p(residuals / widths * (sine / (1 + cosine)))
@@ -163,7 +163,7 @@ class Squared(_Widths, Smooth):
     """z^2 / 2."""
 
     def derivatives(self, residuals: Array) -> Derivatives:
-        xp, widths = namespace(residuals), beside(self.widths[:, None], residuals)
+        xp, widths = namespace(residuals), asarray_like(self.widths[:, None], residuals)
         slope = residuals / widths
         return Derivatives(0.5 * slope * residuals, slope, xp.ones_like(slope) / widths)
 
@@ -197,8 +197,10 @@ def _tabulated(residuals: Array, knots: Floats, shares: Floats) -> Derivatives:
     others = np.append(0.0, np.cumsum(left[:-1])) + np.append(np.cumsum(right[:0:-1])[::-1], 0.0)
 
     inside = xp.minimum(xp.maximum(residuals, float(knots[0])), float(knots[-1]))
-    cells = xp.searchsorted(beside(knots[1:-1], residuals), inside)
-    by_cell = beside(np.array([knots[:-1], knots[1:], shares[:-1], shares[1:], others]), residuals)
+    cells = xp.searchsorted(asarray_like(knots[1:-1], residuals), inside)
+    by_cell = asarray_like(
+        np.array([knots[:-1], knots[1:], shares[:-1], shares[1:], others]), residuals
+    )
     start, stop, first, last, value = (xp.take(by_cell[j, :], cells) for j in range(5))
     density = (last - first) / (stop - start)
     share = first + density * (inside - start)

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 import dqr
 from dqr.engine.devices import import_cupy
-from dqr.solvers import plan
+from dqr.solvers import tuning
 from tests.gpu import gpu_cluster
 
 settings.register_profile("quick", deadline=None, derandomize=True, database=None, max_examples=60)
@@ -68,8 +68,8 @@ def gpu_client(gpus):
 def never_direct():
     """Send small problems down the path of large ones: a sample, passes and a band."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "direct_rows", lambda p, tail: 30 * p)
-        patch.setattr(plan, "affordable_band", lambda n, p, n_problems: 60 * p)
+        patch.setattr(tuning, "direct_rows", lambda p, tail: 30 * p)
+        patch.setattr(tuning, "affordable_rows", lambda n, p, n_problems: 60 * p)
         yield
 
 

@@ -21,7 +21,7 @@ TAUS = [0.3137, 0.9137]
 
 def weights_of(n_replicates, n, law="exponential", groups=None):
     resampler = Resampler(law, derive_seed(0, "bootstrap"))
-    block = Block(
+    block = Block.of(
         Matrix((), n, True), np.zeros(n), groups=groups if groups is None else hash_labels(groups)
     )
     return resampler.weights(resampler.units(block), resampler.keys(range(n_replicates)))

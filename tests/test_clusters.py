@@ -22,7 +22,7 @@ from dqr.blocks.forms import Sparse
 from dqr.blocks.matrix import Matrix
 from dqr.engine import allocator, runners
 from dqr.engine.devices import Memory, combined
-from dqr.engine.problems import map_problems
+from dqr.engine.jobs import map_problems
 from tests.conftest import LOOPBACK
 from tests.gpu import on_cpu
 from tests.oracle import regression

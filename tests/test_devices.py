@@ -186,7 +186,7 @@ def unrepeatable_sums(monkeypatch):
 
         return wobbled
 
-    for form, name in [(Sparse, "predict"), (Sparse, "project"), (Codes, "project")]:
+    for form, name in [(Sparse, "matvec"), (Sparse, "rmatvec"), (Codes, "rmatvec")]:
         monkeypatch.setattr(form, name, wobbling(getattr(form, name)))
 
 

@@ -16,7 +16,7 @@ import dqr
 from dqr import Bootstrap, InferenceWarning, QuantileRegression, Sandwich
 from dqr.inference import sandwich
 from dqr.passes import residuals
-from dqr.passes.curvature import KERNELS
+from dqr.passes.densities import KERNELS
 from tests.oracle import regression
 from tests.reference import make_quantreg as reference
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 import dqr
 from dqr import QuantileRegression, arrays
-from dqr.passes import order
+from dqr.passes import brackets
 from tests.oracle import regression
 from tests.test_devices import put
 from tests.test_smoothing import lazy
@@ -54,7 +54,7 @@ def test_narrowed_ends_never_swap(model):
 @pytest.mark.parametrize("rounded", [False, True])
 @pytest.mark.parametrize("most_values", [1, 100])
 def test_the_margin_is_exact_in_bounded_memory(model, most_values, rounded, monkeypatch):
-    monkeypatch.setattr(order, "MOST_VALUES", most_values)
+    monkeypatch.setattr(brackets, "MOST_VALUES", most_values)
     X, y = (np.round(each / 3) if rounded else each for each in regression(20_000, 3, seed=1))
     w = np.arange(len(y)) % 3
     expected = np.sort(misses(model, X, y).repeat(w))[int(0.8 * (w.sum() + 5 / 3))]

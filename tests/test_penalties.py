@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import dqr
 from dqr import PenalizedQuantileRegression as Penalized
 from dqr.penalties.kinds import KINDS
-from dqr.solvers import named, plan
+from dqr.solvers import classical, tuning
 from tests.oracle import logistic_loss, mean_loss, penalised_optimum, sparse_regression
 
 L1_RATIOS = {"l1": 1.0, "l2": 0.0, "elasticnet": 0.5, "group_lasso": 1.0}
@@ -79,9 +79,9 @@ def assert_optimal(model, X, y, optimum, w=None):
 @pytest.fixture
 def by_rows(monkeypatch):
     """Send small problems down the route of tall ones."""
-    monkeypatch.setattr(plan, "is_tall", lambda n, p, selects: n > 12 * p)
-    monkeypatch.setattr(plan, "direct_rows", lambda p, tail: 30 * p)
-    monkeypatch.setattr(plan, "affordable_band", lambda n, p, n_problems: 60 * p)
+    monkeypatch.setattr(tuning, "is_tall", lambda n, p, selects: n > 12 * p)
+    monkeypatch.setattr(tuning, "direct_rows", lambda p, tail: 30 * p)
+    monkeypatch.setattr(tuning, "affordable_rows", lambda n, p, n_problems: 60 * p)
 
 
 @pytest.mark.parametrize("penalty", L1_RATIOS)
@@ -312,7 +312,7 @@ def test_a_path_is_its_fits(penalty):
 
 @pytest.mark.parametrize(
     ("solver", "penalty"),
-    [(name, each) for name, solver in named.SOLVERS.items() for each in solver.penalties],
+    [(name, each) for name, solver in classical.SOLVERS.items() for each in solver.penalties],
 )
 def test_named_solvers_come_within_1e_4(solver, penalty):
     X, y, _ = sparse_regression(1500, 12, correlation=0.2)
@@ -334,7 +334,7 @@ def test_irls_cd_on_a_cluster(client):
     assert model.objective_ == pytest.approx(exact.objective_, rel=1e-6)
 
 
-@pytest.mark.parametrize("solver", ["auto", *named.SOLVERS])
+@pytest.mark.parametrize("solver", ["auto", *classical.SOLVERS])
 def test_a_solver_that_falls_short_says_so(solver):
     X, y, _ = sparse_regression(300, 200, correlation=0.99)
     options = {"penalty": "l2" if solver in ("irls", "lbfgs") else "l1", "alpha": 1e-3}

@@ -45,7 +45,7 @@ def test_imports_point_one_way():
 
 def test_workers_need_not_load_the_heavy_libraries():
     code = (
-        "import sys, dqr.data.lazy, dqr.data.encoding, dqr.solvers.batch, dqr.solvers.plan;"
+        "import sys, dqr.data.lazy, dqr.data.encoding, dqr.solvers.batch, dqr.solvers.tuning;"
         "import dqr.passes.coverage, dqr.passes.ranks, dqr.passes.replicates;"
         "print({'sklearn', 'numba', 'cupy'} & set(sys.modules))"
     )

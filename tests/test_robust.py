@@ -7,7 +7,7 @@ from scipy import special, stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dqr import Bootstrap, RobustRegression
-from dqr.solvers import rank
+from dqr.solvers.smooth import dispersion as rank_solver
 from examples import log_cosh as paper
 from tests.conftest import run_check
 from tests.oracle import mean_loss, optimal_loss, regression, sandwich, smooth_optimum
@@ -143,7 +143,7 @@ def test_rank_is_exact_on_small_data():
 def test_rank_by_its_table_is_near_the_exact_fit(name, rel, monkeypatch):
     X, y = (each[:1000] for each in HARD[name][:2])
     exact = RobustRegression("rank").fit(X, y)
-    monkeypatch.setattr(rank, "_MOST_PAIR_ENTRIES", 0)
+    monkeypatch.setattr(rank_solver, "_MOST_PAIR_ENTRIES", 0)
     model = RobustRegression("rank").fit(X, y)
     assert 1 <= dispersion(y - model.predict(X)) / dispersion(y - exact.predict(X)) < 1 + rel
     assert np.median(y - model.predict(X)) == pytest.approx(0, abs=1e-12)

@@ -11,17 +11,44 @@ from dqr.typing import Array, Indices
 
 
 class Block(NamedTuple):
-    """A named tuple, because Dask sees through those when it sizes and spills data."""
+    """A named tuple, because Dask sees through those when it sizes and spills data.
+
+    `columns` holds any further values that each row has. They follow the rows into tiles, folds
+    and devices, whatever their names. These are in use:
+
+    sample_weight  positive weights; without them, all are 1
+    groups         a 64-bit hash of each row's cluster
+    leverage       once the data is summarised; see `dqr.passes.leverage`
+    """
 
     X: Matrix
-    y: Array
-    w: Array | None = None  # positive; None means all ones
+    y: Array  # (rows,), or (responses, rows) for a batch in which each fit has its own response
+    columns: dict[str, Array] = {}  # noqa: RUF012
     first_row: int = 0  # rows are numbered from here when random draws are keyed on them
     n_dropped: int = 0  # rows left out for a missing value
-    reach: Array = None  # from the survey on; see `dqr.passes.reach`
-    groups: Array = None  # a 64-bit hash of each row's cluster
     checksum: int | None = None  # for input that could change between reads
     report: Any = None  # what encoding the rows brought to light; see `dqr.data.findings`
+
+    @classmethod
+    def of(cls, X: Matrix, y: Array, **columns: Array) -> Self:
+        return cls(X, y).with_columns(**columns)
+
+    def with_columns(self, **columns: Array) -> Self:
+        """With these added or replaced. None removes a column."""
+        merged = self.columns | columns
+        return self._replace(columns={k: v for k, v in merged.items() if v is not None})
+
+    @property
+    def w(self) -> Array:
+        return self.columns.get("sample_weight")
+
+    @property
+    def groups(self) -> Array:
+        return self.columns.get("groups")
+
+    @property
+    def leverage(self) -> Array:
+        return self.columns.get("leverage")
 
     @property
     def n_rows(self) -> int:
@@ -35,19 +62,14 @@ class Block(NamedTuple):
     def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
         """Walk the rows in tiles, for a caller that makes `work` entries per row."""
         for rows, X in self.X.tiles(self.y, work):
-            w, reach, groups = (
-                None if v is None else v[rows] for v in (self.w, self.reach, self.groups)
-            )
-            yield (
-                rows,
-                type(self)(X, self.y[rows], w, self.first_row + rows.start, 0, reach, groups),
-            )
+            columns = {name: values[rows] for name, values in self.columns.items()}
+            yield rows, type(self)(X, self.y[..., rows], columns, self.first_row + rows.start)
 
     def take(self, rows: Array | slice) -> Self:
-        y, w, groups = (
-            None if v is None else take_rows(v, rows) for v in (self.y, self.w, self.groups)
-        )
-        return type(self)(self.X.take(rows), y, w, self.first_row, self.n_dropped, None, groups)
+        """Without the leverage, which is measured against all rows."""
+        columns = {k: take_rows(v, rows) for k, v in self.columns.items() if k != "leverage"}
+        y = take_rows(self.y, rows) if self.y.ndim == 1 else take_rows(self.y.T, rows).T
+        return type(self)(self.X.take(rows), y, columns, self.first_row, self.n_dropped)
 
     def select(self, columns: Indices) -> Self:
         return self._replace(X=self.X.select(columns))
@@ -55,12 +77,14 @@ class Block(NamedTuple):
     def residuals(self, coefficients: Array) -> Array:
         """y - X b for each row b of `coefficients`."""
         # Negating the small operand lets the large one be updated in place.
-        residuals = self.X.predict(-coefficients)
+        residuals = self.X.matvec(-coefficients)
         residuals += self.y
         return residuals
 
     def weights(self) -> Array:
-        return namespace(self.y).ones_like(self.y) if self.w is None else self.w
+        if self.w is not None:
+            return self.w
+        return namespace(self.y).ones_like(self.y if self.y.ndim == 1 else self.y[0, :])
 
     def weigh(self, values: Array) -> Array:
         return values if self.w is None else values * self.w
@@ -71,11 +95,11 @@ class Block(NamedTuple):
 
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
-    """X, y and w of blocks on the host, as one."""
+    """Blocks on the host, as one."""
     if len(blocks) == 1:
         return blocks[0]
     runs: Any = zip(*(block.X.forms for block in blocks), strict=True)
-    y = np.concatenate([block.y for block in blocks])
-    w = None if blocks[0].w is None else np.concatenate([block.weights() for block in blocks])
+    y = np.concatenate([block.y for block in blocks], axis=-1)
+    columns = {k: np.concatenate([block.columns[k] for block in blocks]) for k in blocks[0].columns}
     forms = tuple(first.join(others) for first, *others in runs)
-    return Block(Matrix(forms, len(y), blocks[0].X.intercept), y, w)
+    return Block(Matrix(forms, y.shape[-1], blocks[0].X.intercept), y, columns)

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from dqr.arrays import beside, namespace, to_host
+from dqr.arrays import asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.matrix import Matrix
 from dqr.typing import Array
@@ -35,7 +35,7 @@ def check_columns(
     X: Matrix, names: Sequence[str], like: Array, allow_missing: bool = False
 ) -> None:
     for _, tile in X.tiles(like):
-        (squares,) = to_host(tile.squared().project(beside(np.ones((1, tile.n_rows)), like)))
+        (squares,) = to_host(tile.squared().rmatvec(asarray_like(np.ones((1, tile.n_rows)), like)))
         for column in np.flatnonzero(~(squares[0] < LARGEST**2)).tolist():
             check_values(tile.dense(like)[:, column], f"Column {names[column]!r}", allow_missing)
 
@@ -51,9 +51,9 @@ def raise_for_values(block: Block, names: Sequence[str]) -> NoReturn:
 def incomplete_rows(X: Matrix, like: Array) -> Array:
     """A mask of the rows that hold a NaN."""
     xp = namespace(like)
-    ones = beside(np.ones((1, X.n_columns)), like)
+    ones = asarray_like(np.ones((1, X.n_columns)), like)
     mask = xp.zeros(X.n_rows, dtype=xp.bool, device=like.device)
     for rows, tile in X.tiles(like):
         # Squares first, or infinities of both signs would pass for a missing value.
-        mask[rows] = xp.isnan(tile.squared().predict(ones))[0, :]
+        mask[rows] = xp.isnan(tile.squared().matvec(ones))[0, :]
     return mask

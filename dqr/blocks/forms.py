@@ -1,7 +1,7 @@
 """The forms that a run of design columns can take.
 
 Batches come first in every shape: coefficients are (problems, columns), and values per row
-are (problems, rows). Only forms on the host are ever joined.
+are (problems, rows). Only forms on the host are ever joined or made sparse.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from dqr.arrays import as_float, beside, namespace, product, take_rows
+from dqr.arrays import as_float, asarray_like, namespace, product, take_rows
 from dqr.typing import Array, Indices
 
 
@@ -35,7 +35,7 @@ class Dense(NamedTuple):
         return Dense(take_rows(self.values, rows))
 
     def select(self, columns: Indices) -> "Dense":
-        return Dense(take_rows(self.values.T, beside(columns, self.values)).T)
+        return Dense(take_rows(self.values.T, asarray_like(columns, self.values)).T)
 
     def join(self, others: Sequence["Dense"]) -> "Dense":
         return Dense(np.concatenate([self.values, *(form.values for form in others)]))
@@ -43,13 +43,16 @@ class Dense(NamedTuple):
     def dense(self) -> Array:
         return as_float(self.values)
 
+    def sparse(self) -> Any:
+        return scipy.sparse.csr_array(self.dense())
+
     def squared(self) -> "Dense":
         return Dense(self.values * self.values)
 
-    def predict(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         return product(coefficients, self.values.T)
 
-    def project(self, values: Array) -> Array:
+    def rmatvec(self, values: Array) -> Array:
         return product(values, self.values)
 
 
@@ -73,7 +76,7 @@ class Sparse(NamedTuple):
         return Sparse(self.values[rows])
 
     def select(self, columns: Indices) -> "Sparse":
-        return Sparse(self.values[:, beside(columns, self.values.data)])
+        return Sparse(self.values[:, asarray_like(columns, self.values.data)])
 
     def join(self, others: Sequence["Sparse"]) -> "Sparse":
         return Sparse(scipy.sparse.vstack([self.values, *(f.values for f in others)], format="csr"))
@@ -81,13 +84,16 @@ class Sparse(NamedTuple):
     def dense(self) -> Array:
         return self.values.toarray()
 
+    def sparse(self) -> Any:
+        return self.values
+
     def squared(self) -> "Sparse":
         return Sparse(self.values.power(2))
 
-    def predict(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         return (self.values @ coefficients.T).T
 
-    def project(self, values: Array) -> Array:
+    def rmatvec(self, values: Array) -> Array:
         return (self.values.T @ values.T).T
 
 
@@ -118,26 +124,31 @@ class Codes(NamedTuple):
         recoded = np.zeros(self.n_levels, dtype=np.int32)
         recoded[columns + self.has_baseline] = np.arange(1, len(columns) + 1)
         xp = namespace(self.values)
-        values = xp.take(beside(recoded, self.values), xp.astype(self.values, xp.int64))
+        values = xp.take(asarray_like(recoded, self.values), xp.astype(self.values, xp.int64))
         return type(self)(values, len(columns) + 1, True)
 
     def join(self, others: Sequence[Self]) -> Self:
         return self._replace(values=np.concatenate([self.values, *(f.values for f in others)]))
 
     def dense(self) -> Array:
-        levels = beside(np.arange(self.has_baseline, self.n_levels), self.values)
+        levels = asarray_like(np.arange(self.has_baseline, self.n_levels), self.values)
         return as_float(levels[:, None] == self.values).T  # by column, so that joining is quick
+
+    def sparse(self) -> Any:
+        n = len(self.values)
+        parts = np.ones(n), self.values, np.arange(n + 1)
+        return scipy.sparse.csr_array(parts, (n, self.n_levels))[:, int(self.has_baseline) :]
 
     def squared(self) -> Self:
         return self
 
-    def predict(self, coefficients: Array) -> Array:
+    def matvec(self, coefficients: Array) -> Array:
         xp = namespace(coefficients)
         if self.has_baseline:
             coefficients = xp.concat([xp.zeros_like(coefficients[:, :1]), coefficients], axis=1)
         return xp.take(coefficients, self.values, axis=1)
 
-    def project(self, values: Array) -> Array:
+    def rmatvec(self, values: Array) -> Array:
         xp = namespace(values)
         # Counting costs one sweep per problem; building the dummies, about one per level.
         if self.width < 2 * values.shape[0] or not hasattr(xp, "bincount"):

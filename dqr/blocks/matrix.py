@@ -5,10 +5,11 @@ from operator import iadd
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 from array_api_compat import is_cupy_array
 
-from dqr.arrays import namespace, row_sums
-from dqr.blocks.forms import Form
+from dqr.arrays import namespace, product, row_sums, weighted_gram
+from dqr.blocks.forms import Dense, Form
 from dqr.typing import Array, Indices
 
 # Entries per tile. On a CPU a tile should stay in cache; on a GPU it should keep the card busy.
@@ -27,6 +28,11 @@ class Matrix(NamedTuple):
     forms: tuple[Form, ...]
     n_rows: int
     intercept: bool
+
+    @classmethod
+    def of(cls, values: Array, intercept: bool) -> Self:
+        """From dense columns, without the intercept's."""
+        return cls((Dense(values),), values.shape[0], intercept)
 
     @property
     def n_columns(self) -> int:
@@ -83,11 +89,26 @@ class Matrix(NamedTuple):
             columns.insert(0, xp.ones((self.n_rows, 1), dtype=xp.float64, device=like.device))
         return xp.concat(columns, axis=1) if len(columns) > 1 else columns[0]
 
-    def predict(self, coefficients: Array) -> Array:
+    def sparse(self) -> scipy.sparse.csr_array:
+        """All columns as one SciPy array. For a matrix on the host."""
+        ones = [scipy.sparse.csr_array(np.ones((self.n_rows, 1)))] * self.intercept
+        parts = ones + [form.sparse() for form in self.forms]
+        return scipy.sparse.csr_array(scipy.sparse.hstack(parts, format="csr"))
+
+    def n_stored(self) -> int:
+        """About how many entries are not zero. For a matrix on the host."""
+        some = self.take(np.arange(0, self.n_rows, 1 + 2 * (self.n_rows // 400)))
+        return int(some.sparse().nnz * self.n_rows / some.n_rows)
+
+    def gram(self, weights: Array, basis: Array) -> Array:
+        """Z' diag(weights) Z for Z = X basis. For tiles and chosen rows only."""
+        return weighted_gram(product(self.dense(weights), basis), weights)
+
+    def matvec(self, coefficients: Array) -> Array:
         """X b for each row b of `coefficients`, as a new array."""
         total, start = None, int(self.intercept)
         for form in self.forms:
-            term = form.predict(coefficients[:, start : (start := start + form.width)])
+            term = form.matvec(coefficients[:, start : (start := start + form.width)])
             total = term if total is None else iadd(total, term)
         if total is None:
             xp, shape = namespace(coefficients), (coefficients.shape[0], self.n_rows)
@@ -96,10 +117,10 @@ class Matrix(NamedTuple):
             total += coefficients[:, :1]
         return total
 
-    def project(self, values: Array) -> Array:
+    def rmatvec(self, values: Array) -> Array:
         """X'v for each row v of `values`."""
         xp = namespace(values)
-        sums = [form.project(values) for form in self.forms]
+        sums = [form.rmatvec(values) for form in self.forms]
         if self.intercept:
             sums.insert(0, row_sums(values)[:, None])
         return xp.concat(sums, axis=1) if len(sums) > 1 else sums[0]

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import beside, namespace
+from dqr.arrays import asarray_like, namespace
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed, row_bits, scramble
 from dqr.typing import Array, Floats
@@ -50,10 +50,10 @@ class Resampler(NamedTuple):
     def weights(self, units: Array, keys: Array) -> Array:
         """(replicates, rows). Both inputs are random already, so a short mix is enough."""
         xp = namespace(units)
-        bits = units ^ beside(keys[:, None], units)
+        bits = units ^ asarray_like(keys[:, None], units)
         bits *= 0x85EBCA6B
         bits ^= bits >> 16
         bits *= 0xC2B2AE35
         bits >>= 32 - _TABLE_BITS
         places = xp.reshape(xp.astype(bits, xp.int64), (-1,))
-        return xp.reshape(xp.take(beside(_table(self.law), units), places), bits.shape)
+        return xp.reshape(xp.take(asarray_like(_table(self.law), units), places), bits.shape)

@@ -14,8 +14,8 @@ from dqr.cli.csv_types import Spelling
 from dqr.cli.files import check_output, find_files
 from dqr.cli.inputs import open_table
 from dqr.cli.messages import stage
-from dqr.cli.outputs import check_format, write_parts
 from dqr.cli.roles import Role, design_roles
+from dqr.cli.writing import check_format, write_parts
 from dqr.engine.progress import Progress
 from dqr.engine.runners import current_runner
 from dqr.storage import load

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dqr.arrays import beside, download, namespace, where_true
+from dqr.arrays import asarray_like, download, namespace, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.checks import check_values, incomplete_rows, missing_error
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.data.column_types import ColumnTypes, conformed
 from dqr.data.designs import Design
+from dqr.data.estimable import Aliasing
 from dqr.data.findings import Findings
 from dqr.data.groups import MISSING
 from dqr.data.partitions import (
@@ -23,7 +24,6 @@ from dqr.data.partitions import (
     device_reference,
     rows_of,
 )
-from dqr.passes.estimable import Aliasing
 
 
 def usable_rows(
@@ -97,12 +97,14 @@ class Encoder(NamedTuple):
         matrix = self._matrix(X := self._conformed(X, findings), findings)
         if (response := self.design.response) is not None:
             y = as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
-        block = Block(matrix, y, w, first_row, n_dropped, groups=groups)
+        block = Block(matrix, y, {}, first_row, n_dropped).with_columns(
+            sample_weight=w, groups=groups
+        )
         if self.drop:
             # Arrays show their missing values only here.
             left_out = incomplete_rows(matrix, y) | namespace(y).isnan(y)
             if findings.left_out is not None:
-                left_out |= beside(findings.left_out, y)
+                left_out |= asarray_like(findings.left_out, y)
             rows = where_true(~left_out)
             if n_lost := block.n_rows - rows.shape[0]:
                 block = block.take(rows)._replace(n_dropped=n_dropped + n_lost)

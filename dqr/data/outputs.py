@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from array_api_compat import is_torch_array
 
-from dqr.arrays import beside, current_device_of, namespace
+from dqr.arrays import asarray_like, current_device_of, namespace
 from dqr.blocks.checks import check_columns
 from dqr.blocks.matrix import Matrix
 from dqr.data.encoding import Encoder
@@ -67,7 +67,7 @@ def _map_lazily(function: RowFunction, X: Any, columns: list[Hashable] | None) -
         meta = _labelled(_shaped(np.empty((0, n_outputs)), function), meta_of(X).index, function)
         return X[columns].map_partitions(task, meta=meta)
     X = X.rechunk({1: -1})
-    meta = _shaped(beside(np.empty((0, n_outputs)), device_reference(meta_of(X))), function)
+    meta = _shaped(asarray_like(np.empty((0, n_outputs)), device_reference(meta_of(X))), function)
     shape = {"drop_axis": 1} if function.squeeze else {"chunks": (X.chunks[0], (n_outputs,))}
     return X.map_blocks(task, meta=meta, **shape)
 
@@ -113,7 +113,7 @@ def _apply(X: Any, function: RowFunction) -> tuple[Array, Report]:
     if not xp.all(xp.isfinite(values)):
         check_columns(matrix, encoder.design.names, like, allow_missing=encoder.drop)
     if findings.left_out is not None:
-        values = xp.where(beside(findings.left_out[:, None], like), xp.nan, values)
+        values = xp.where(asarray_like(findings.left_out[:, None], like), xp.nan, values)
     return _shaped(values, function), findings.report
 
 

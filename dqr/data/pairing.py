@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dqr.arrays import beside, download, namespace
+from dqr.arrays import asarray_like, download, namespace
 from dqr.data.groups import hash_labels
 from dqr.data.partitions import Named, Partition, as_vector, check_lengths, device_reference
 
@@ -89,7 +89,7 @@ def pair(X: Any, y: Any, w: Any, groups: Any, first_row: int = 0) -> Partition:
         check_lengths(X.shape[0], values.shape[0], name)
         if namespace(values) is namespace(like) and values.device == like.device:
             return values
-        return beside(download(values), like)
+        return asarray_like(download(values), like)
 
     y, w, groups = map(vector, (y, w, groups), ROLES)
     return Partition(X, y, w, groups, first_row)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, Self, TypeVar, cast
 
 from dqr import config
@@ -43,6 +44,7 @@ class Dataset(ABC):
     room = float("inf")  # bytes of blocks that can stay in memory between passes
     largest_block = float("inf")  # bytes that its device can take at once
     device = CPU
+    passes_are_local = False  # whether a pass is a plain call, with no tasks to schedule
 
     def __init__(self, n_blocks: int) -> None:
         self.n_blocks = n_blocks
@@ -78,6 +80,16 @@ class Dataset(ABC):
         """`reduce`, for a function that touches so few rows that in memory it is no pass."""
         return self.reduce(function)
 
+    def glance(self, function: Callable[[Any], T]) -> T | None:
+        """`peek` if that is free, and otherwise None."""
+        return self.peek(function) if self.passes_are_local else None
+
+    def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:
+        """One pass of a function that returns, beside its result, the block for later passes."""
+        total: T = self.reduce(partial(_in_turn, [function, itemgetter(1)]))
+        self.amend(partial(_in_turn, [function, itemgetter(0)]))
+        return total
+
     def reduce(self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
         self._count_pass()
@@ -96,7 +108,7 @@ class Dataset(ABC):
         self._watch = look, judge
 
     def reduce_rows(self, function: Callable[[Any], T]) -> T:
-        """`reduce` over the blocks that have rows. After the survey, some block is known to."""
+        """`reduce` over the blocks that have rows. After the first pass, some are known to."""
         total: T = self.reduce(partial(_unless_empty, function))
         return total
 
@@ -172,7 +184,7 @@ def _in_turn(steps: list[Callable[[Any], Any]], value: Any) -> Any:
 class MemoryDataset(Dataset):
     """Blocks that this process holds already, visited by its threads."""
 
-    resident = True
+    resident = passes_are_local = True
 
     def __init__(self, blocks: Sequence[Any], parent: Dataset | None = None) -> None:
         super().__init__(len(blocks))
@@ -217,8 +229,6 @@ class MemoryDataset(Dataset):
         judge(self.peek(look))
 
     def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:
-        """One pass of a function that returns a new block beside its result."""
-
         def visit(block: Any) -> tuple[list[Any], T]:
             amended, result = function(block)
             return [amended], result

@@ -70,10 +70,9 @@ class Device(NamedTuple):
 
     def move(self, block: Block) -> Block:
         forms = tuple(form._replace(values=self.put(form.values)) for form in block.X.forms)
-        y, w, groups = (
-            None if v is None else self.put(v) for v in (block.y, block.w, block.groups)
-        )
-        return block._replace(X=block.X._replace(forms=forms), y=y, w=w, groups=groups)
+        columns = {name: self.put(values) for name, values in block.columns.items()}
+        X = block.X._replace(forms=forms)
+        return block._replace(X=X, y=self.put(block.y), columns=columns)
 
 
 @sizeof.register(Sparse)

@@ -258,4 +258,4 @@ class _Visitor:
 
 def _final_size(block: Any) -> int:
     """With the one vector that a solver adds to each block."""
-    return int(sizeof(block)) + (8 * block.n_rows if getattr(block, "reach", 0) is None else 0)
+    return int(sizeof(block)) + (8 * block.n_rows if getattr(block, "leverage", 0) is None else 0)

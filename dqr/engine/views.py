@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from dqr import config
 from dqr.engine.dataset import Dataset, MemoryDataset, View, each_of
 from dqr.engine.devices import Device
-from dqr.engine.problems import map_problems
-from dqr.engine.rows import collect
+from dqr.engine.jobs import map_problems
+from dqr.engine.numbering import collect
 from dqr.engine.runners import current_client, on_dask_cuda_cluster
 from dqr.engine.threads import new_pool, thread_map
+from dqr.engine.waves import waves
 
 R = TypeVar("R")
 
@@ -31,19 +32,26 @@ def map_fits(
     """
     if is_small(data, n_bytes):
         # Arrays on this process's card can go only to workers that are known to have cards too.
-        is_bound = isinstance(data, MemoryDataset) and not data.device.is_cpu
+        is_bound = data.passes_are_local and not data.device.is_cpu
         if current_client() is None or (is_bound and not on_dask_cuda_cluster()):
             blocks = data.peek(lambda block: [block])
             return list(thread_map(partial(_on_blocks, data.device, blocks), jobs))
         return map_problems(partial(_on_blocks, data.device), collect(data), jobs)
-    lanes = min(max(room, 1), _MOST_LANES)
-    waves = (jobs[start : start + lanes] for start in range(0, len(jobs), lanes))
-    return [result for wave in waves for result in _in_lockstep(data, wave)]
+    return [
+        each for wave in waves(jobs, min(room, _MOST_LANES)) for each in _in_lockstep(data, wave)
+    ]
 
 
 def is_small(data: Dataset, n_bytes: int) -> bool:
     """Whether every thread and worker can afford a copy of so many bytes."""
     return n_bytes <= min(config.client_memory() / 16, data.largest_block)
+
+
+def local_if_small(data: Dataset, n_bytes: int) -> Dataset:
+    """Small data is brought to the client, where its passes cost next to nothing."""
+    if data.passes_are_local or not is_small(data, n_bytes):
+        return data
+    return MemoryDataset(collect(data))
 
 
 def _on_blocks(device: Device, blocks: list[Any], job: Callable[[Dataset], R]) -> R:

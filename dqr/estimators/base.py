@@ -19,17 +19,17 @@ from dqr import options
 from dqr.data.column_types import ColumnTypes, types_of
 from dqr.data.designs import Design
 from dqr.data.encoding import Encoder
+from dqr.data.estimable import Aliasing
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.partitions import columns_of
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
-from dqr.estimators.summary import Summary, quantile_label
-from dqr.passes.estimable import Aliasing
+from dqr.estimators.report import Summary, quantile_label
 from dqr.passes.evaluate import Curves, predict_tile, total_loss
-from dqr.solvers import plan
-from dqr.solvers.overview import Columns
+from dqr.solvers import tuning
+from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
 
@@ -56,7 +56,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome: ...
 
     def _max_columns(self) -> int:
-        return plan.max_columns()
+        return tuning.max_columns()
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to arrays, sparse matrices or frames, in memory or in Dask.
@@ -249,6 +249,19 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
 class LinearEstimator(Estimator):
     """An estimator whose curves are `Linear`, and so has coefficients to show."""
+
+    warm_start: bool
+
+    def _check_all(self, clustered: bool) -> None:
+        super()._check_all(clustered)
+        options.check_flag("warm_start", self.warm_start)
+
+    def _starts(self, columns: Columns) -> Floats | None:
+        """Under `warm_start`, the last fit at the nearest quantiles, if it had the same terms."""
+        if not self.warm_start or getattr(self, "term_names_", None) != list(columns.names):
+            return None
+        taus = np.atleast_1d(getattr(self, "quantile", 0.5))
+        return self._curves.params[np.abs(taus[:, None] - self._taus).argmin(axis=1)]
 
     def _store(self, outcome: Outcome) -> None:
         super()._store(outcome)

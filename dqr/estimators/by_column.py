@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dqr.solvers.overview import Columns
+from dqr.solvers.summary import Columns
 from dqr.typing import Floats, Indices
 
 

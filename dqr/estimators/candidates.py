@@ -10,7 +10,7 @@ from dqr.estimators.base import Estimator, LinearEstimator
 from dqr.estimators.outcome import Outcome
 from dqr.selection.criteria import bic
 from dqr.selection.trials import Candidates
-from dqr.solvers.overview import Columns
+from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
 

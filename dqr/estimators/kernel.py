@@ -11,27 +11,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
 from dqr.engine.dataset import Dataset
-from dqr.engine.rows import count_rows
+from dqr.engine.numbering import count_rows
 from dqr.estimators import by_column
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.exceptions import InferenceWarning
 from dqr.inference.covariance import Covariance
-from dqr.inference.infer import size_doubts
+from dqr.inference.infer import size_warnings
 from dqr.inference.methods import Bootstrap
-from dqr.kernel import fitter
+from dqr.kernel import fitting
 from dqr.kernel.features import KernelCurves
 from dqr.kernel.gcv import gcv
-from dqr.kernel.passes import band_tile
 from dqr.kernel.pilot import Pilot
+from dqr.kernel.row_functions import band_tile
 from dqr.losses import Check
-from dqr.solvers import plan
-from dqr.solvers.overview import Columns, no_rows_error
-from dqr.solvers.penalised import certified
+from dqr.solvers import tuning
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.summary import Columns, no_rows_error
 from dqr.typing import Floats
 
 _TOL = 1e-9
-_MAX_ITER = 4 * certified.MAX_ITER  # orthogonal weights can take many refreshes
+_MAX_ITER = 4 * exact.MAX_ITER  # orthogonal weights can take many refreshes
 _PLOTTED_ROWS, _PLOTTED_STEPS = 3000, 200
 
 
@@ -165,7 +165,7 @@ class KernelQuantileRegression(IntervalMixin):
                     "error_ratio and x_error_std treat the same errors in two ways. If their size "
                     "is known, keep x_error_std."
                 )
-        count, limit = self.n_landmarks, 2 * plan.max_columns() - 1
+        count, limit = self.n_landmarks, 2 * tuning.max_columns() - 1
         if not (_is_auto(count) or (isinstance(count, Integral) and 1 <= int(count) <= limit)):
             raise ValueError(
                 f"n_landmarks must be 'auto' or an integer from 1 to {limit}, not {count!r}. The "
@@ -195,19 +195,19 @@ class KernelQuantileRegression(IntervalMixin):
         self, data: Dataset, columns: Columns, seed: int, alphas: Floats | None
     ) -> Outcome:
         settings = self._settings(columns, seed, alphas)
-        ridge, curves, solutions, deviations = fitter.fit(data, columns, settings)
-        taus, census = ridge.taus, ridge.census
-        outcome = Outcome.of(taus, Check(taus), census, solutions, settings.max_iter)
+        ridge, curves, solutions, deviations = fitting.fit(data, columns, settings)
+        taus, summary = ridge.taus, ridge.summary
+        outcome = Outcome.of(taus, Check(taus), summary, solutions, settings.max_iter)
         outcome = outcome._replace(curves=curves, by_quantile={"alpha_": ridge.alphas})
         if settings.bootstrap is None:
             return outcome
-        covariance = Covariance.of_draws(settings.bootstrap.method, deviations, census.n_clusters)
-        n_beyond = census.moments.n_rows * min(taus.min(), 1 - taus.max())
-        doubts = size_doubts(n_beyond, census.n_clusters, "bands")
-        warnings = [InferenceWarning(" ".join(doubts))] if doubts else []
+        covariance = Covariance.of_draws(settings.bootstrap.method, deviations, summary.n_clusters)
+        n_beyond = summary.moments.n_rows * min(taus.min(), 1 - taus.max())
+        messages = size_warnings(n_beyond, summary.n_clusters, "bands")
+        warnings = [InferenceWarning(" ".join(messages))] if messages else []
         return outcome._replace(covariance=covariance, warnings=warnings)
 
-    def _settings(self, columns: Columns, seed: int, alphas: Floats | None) -> fitter.Settings:
+    def _settings(self, columns: Columns, seed: int, alphas: Floats | None) -> fitting.Settings:
         if len(columns.names) == columns.intercept:
             raise ValueError("A kernel model needs a column besides the intercept.")
 
@@ -220,7 +220,7 @@ class KernelQuantileRegression(IntervalMixin):
         if length_scales is not None and not length_scales.all():
             absent = np.array(columns.names[columns.intercept :])[length_scales == 0].tolist()
             raise ValueError(f"length_scale needs a value for every column, and lacks {absent}.")
-        return fitter.Settings(
+        return fitting.Settings(
             taus=options.check_quantiles(self.quantile),
             alphas=alphas,
             length_scales=length_scales,

@@ -5,16 +5,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dqr.data.estimable import Aliasing
 from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.infer import infer
 from dqr.inference.methods import Method
-from dqr.passes.estimable import Aliasing
 from dqr.passes.evaluate import Curves, Linear
-from dqr.solvers.batch import Solution
-from dqr.solvers.overview import Columns, Overview
-from dqr.solvers.problem import Measured
+from dqr.solvers.problem import Solution
+from dqr.solvers.summary import Columns, DataSummary
 from dqr.typing import Floats, Mask
 
 
@@ -38,20 +37,20 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(
-        cls, taus: Floats, loss: Any, overview: Measured, fits: Sequence[Solution], max_iter: int
+        cls, taus: Floats, loss: Any, summary: DataSummary, fits: Sequence[Solution], max_iter: int
     ) -> Self:
-        moments = overview.moments
+        moments = summary.moments
         return cls(
             taus=taus,
             curves=Linear(np.array([fit.params for fit in fits])),
             loss=loss,
-            objective=np.array([_mean_loss(fit, overview) for fit in fits]),
-            gap=np.array([_relative_gap(fit, overview) for fit in fits]),
+            objective=np.array([_mean_loss(fit, summary) for fit in fits]),
+            gap=np.array([_relative_gap(fit, summary) for fit in fits]),
             converged=np.array([fit.converged for fit in fits]),
             n_iter=max(fit.n_iter for fit in fits),
             max_iter=max_iter,
             n_rows=moments.n_rows,
-            n_dropped=overview.n_dropped,
+            n_dropped=summary.n_dropped,
         )
 
     def inferred(
@@ -63,14 +62,14 @@ class Outcome(NamedTuple):
     ) -> Self:
         """With the covariance, if there is a method, and the warnings of an unpenalised fit."""
         covariance = None if method is None else infer(context, method, list(columns.names))
-        doubts = [InferenceWarning(" ".join(context.doubts))] if context.doubts else []
-        aliasing = _aliasing(context.overview, columns)
-        warnings = [*([_redundancy(aliasing)] if aliasing else []), *doubts]
+        unreliable = [InferenceWarning(" ".join(context.warnings))] if context.warnings else []
+        aliasing = _aliasing(context.summary, columns)
+        warnings = [*([_redundancy(aliasing)] if aliasing else []), *unreliable]
         return self._replace(covariance=covariance, aliasing=aliasing, warnings=warnings)
 
 
-def _aliasing(overview: Overview, columns: Columns) -> Aliasing | None:
-    basis, moments = overview.basis, overview.moments
+def _aliasing(summary: DataSummary, columns: Columns) -> Aliasing | None:
+    basis, moments = summary.basis, summary.moments
     if not len(basis.redundant):
         return None
     names = [columns.names[j] for j in basis.redundant]
@@ -85,13 +84,13 @@ def _redundancy(aliasing: Aliasing) -> Warning:
     )
 
 
-def _mean_loss(solution: Solution, overview: Measured) -> float:
+def _mean_loss(solution: Solution, summary: DataSummary) -> float:
     """A smoothed loss can be negative, but no loss should be so by rounding alone."""
-    mean = solution.loss / overview.moments.weight
-    return 0.0 if 0 < -mean <= overview.rounding(solution.params) else mean
+    mean = solution.objective / summary.moments.weight
+    return 0.0 if 0 < -mean <= summary.rounding(solution.params) else mean
 
 
-def _relative_gap(solution: Solution, overview: Measured) -> float:
+def _relative_gap(solution: Solution, summary: DataSummary) -> float:
     """The part of the gap that float64 can resolve, over the loss."""
-    gap = solution.gap - overview.moments.weight * overview.rounding(solution.params)
-    return min(gap / abs(solution.loss), 1.0) if gap > 0 and solution.loss else 0.0
+    gap = solution.gap - summary.moments.weight * summary.rounding(solution.params)
+    return min(gap / abs(solution.objective), 1.0) if gap > 0 and solution.objective else 0.0

@@ -16,16 +16,17 @@ from dqr.estimators.base import LinearEstimator
 from dqr.estimators.candidates import as_candidates
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
-from dqr.estimators.path import Path
 from dqr.estimators.quantile import QuantileRegression
+from dqr.estimators.regularisation_path import Path
 from dqr.losses import Check
 from dqr.penalties.kinds import KINDS
 from dqr.selection.folds import check_splitter, make_folds
 from dqr.selection.trials import run_trials
-from dqr.solvers import named, newton, plan
-from dqr.solvers.overview import Columns
-from dqr.solvers.penalised import certified
-from dqr.solvers.penalised.fitter import Fitter, Settings
+from dqr.solvers import classical, tuning
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.penalized_fits import Fitter, Settings
+from dqr.solvers.smooth import newton
+from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
 _RIDGE_ALPHAS = 16
@@ -61,7 +62,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         As for `QuantileRegression`.
     solver : {"auto", "irls", "irls_cd", "fista", "lbfgs", "admm"}
         "auto" is exact, and the fastest. The others stop within `tol` of its optimum.
-    formula, fit_intercept, missing, device, tol, max_iter, random_state
+    formula, fit_intercept, missing, device, tol, max_iter, warm_start, random_state
         As for `QuantileRegression`.
 
     Attributes
@@ -94,6 +95,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         device: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
+        warm_start: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.quantile = quantile
@@ -112,6 +114,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         self.device = device
         self.tol = tol
         self.max_iter = max_iter
+        self.warm_start = warm_start
         self.random_state = random_state
 
     def path(self, X: Any, y: Any = None, sample_weight: Any = None, *, alphas: Any = 50) -> Path:
@@ -134,13 +137,15 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
 
     def _check(self, clustered: bool) -> None:
         options.check_choice("penalty", self.penalty, KINDS)
-        options.check_choice("solver", self.solver, ("auto", *named.SOLVERS))
+        options.check_choice("solver", self.solver, ("auto", *classical.SOLVERS))
         options.check_flag("standardize", self.standardize)
         options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)))
         options.check_smoothing(self.smoothing, self.solver)
         kind = KINDS[self.penalty]
-        if self.solver != "auto" and self.penalty not in named.SOLVERS[self.solver].penalties:
-            able = [name for name, each in named.SOLVERS.items() if self.penalty in each.penalties]
+        if self.solver != "auto" and self.penalty not in classical.SOLVERS[self.solver].penalties:
+            able = [
+                name for name, each in classical.SOLVERS.items() if self.penalty in each.penalties
+            ]
             raise ValueError(
                 f"solver={self.solver!r} needs a smooth penalty, 'none' or 'l2'. For "
                 f"{self.penalty!r}, use one of {', '.join(map(repr, ['auto', *able]))}."
@@ -181,8 +186,8 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
     def _max_columns(self) -> int:
         """Solvers with a working set, or with no matrix, need only vectors of all columns."""
         if self.penalty == "none" or self.solver in ("irls", "admm"):
-            return plan.max_columns()
-        return plan.max_working_set_columns()
+            return tuning.max_columns()
+        return tuning.max_working_set_columns()
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         return self._solve_path(data, columns, seed, None)
@@ -197,6 +202,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             outcome = QuantileRegression(self.quantile, **shared)._solve(data, columns, seed)
             return outcome._replace(by_quantile={**outcome.by_quantile, "alpha_": zeros[0]})
         fitter = Fitter(data, columns, settings)
+        starts = self._starts(columns) if alphas is None else None
         if alphas is None and not isinstance(self.alpha, str):
             alphas = zeros + self.alpha
         elif alphas is None and not settings.weights.any():
@@ -205,26 +211,28 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             alphas = fitter.automatic_alphas()[None]
         elif alphas is None:
             alphas = self._validated_alphas(data, columns, seed, fitter)[None]
-        return self._outcome(fitter, settings, alphas)
+        return self._outcome(fitter, settings, alphas, starts)
 
     def _validated_alphas(
         self, data: Dataset, columns: Columns, seed: int, fitter: Fitter
     ) -> Floats:
-        census, n_taus = fitter.census, np.size(self.quantile)
-        grid, n_rows = fitter.grid(_RIDGE_ALPHAS), census.moments.n_rows
-        n_units = n_rows if census.n_clusters is None else census.n_clusters
+        summary, n_taus = fitter.summary, np.size(self.quantile)
+        grid, n_rows = fitter.grid(_RIDGE_ALPHAS), summary.moments.n_rows
+        n_units = n_rows if summary.n_clusters is None else summary.n_clusters
         if n_units < 2:
             return np.full(n_taus, grid[0])
         cv = check_splitter(min(_RIDGE_FOLDS, n_units), columns.clustered)
         candidates = as_candidates(self, columns, seed, grid)
         folds = make_folds(cv, data, n_rows, columns.clustered)
-        trials = run_trials(data, census.n_bytes, len(columns.names), [candidates], folds)
+        trials = run_trials(data, summary.n_bytes, len(columns.names), [candidates], folds)
         return grid[trials.losses.mean(axis=1).argmin(axis=0)]
 
-    def _outcome(self, fitter: Fitter, settings: Settings, alphas: Floats) -> Outcome:
+    def _outcome(
+        self, fitter: Fitter, settings: Settings, alphas: Floats, starts: Floats | None = None
+    ) -> Outcome:
         taus = np.tile(settings.taus, len(alphas))
-        fits, widths = fitter.solve(alphas)
-        outcome = Outcome.of(taus, Check(taus), fitter.census, fits, settings.max_iter)
+        fits, widths = fitter.solve(alphas, starts)
+        outcome = Outcome.of(taus, Check(taus), fitter.summary, fits, settings.max_iter)
         smoothing = {} if widths is None else {"smoothing_": widths}
         return outcome._replace(by_quantile={"alpha_": alphas.ravel(), **smoothing})
 
@@ -241,7 +249,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
                 raise ValueError("penalty_weights must be equal within each of the feature_groups.")
             if len(set(labels.tolist())) < len(labels):
                 groups = np.append(np.zeros(first, dtype=np.intp), labels + first)
-        most = certified.MAX_ITER if self.solver == "auto" else named.MAX_ITER
+        most = exact.MAX_ITER if self.solver == "auto" else classical.MAX_ITER
         most = most if self.smoothing is None else newton.MAX_ITER
         return Settings(
             taus=options.check_quantiles(self.quantile),

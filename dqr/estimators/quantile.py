@@ -5,16 +5,16 @@ from typing import Any
 
 from dqr import options
 from dqr.engine.dataset import Dataset
-from dqr.estimators.inference import InferenceMixin
+from dqr.estimators.inference_results import InferenceMixin
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.inference import methods
 from dqr.inference.context import Context
 from dqr.losses import Check, SmoothCheck
-from dqr.solvers import exact, irls, newton, widths
-from dqr.solvers.overview import Columns
-
-_SOLVERS = {"auto": exact, "irls": irls}
+from dqr.solvers import classical
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.smooth import newton, widths
+from dqr.solvers.summary import Columns
 
 
 class QuantileRegression(InferenceMixin, IntervalMixin):
@@ -45,7 +45,11 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
     tol : float, optional
         The relative gap that counts as converged: 1e-10, 1e-9 if smoothed, or 1e-7 for "irls".
     max_iter : int, optional
-        The most passes after the survey: 50, 200 if smoothed, or 2000 for "irls".
+        The most times that the solver may read the data after its first look: 50, 200 if
+        smoothed, or 2000 for "irls".
+    warm_start : bool
+        Start from the last fit, if it had the same terms. That can change the time, and which of
+        several optima is found, but not the objective.
     random_state : int, Generator, RandomState or None
         It seeds bootstraps, and picks among optima that are not unique.
 
@@ -80,6 +84,7 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
         device: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
+        warm_start: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.quantile = quantile
@@ -92,29 +97,41 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
         self.device = device
         self.tol = tol
         self.max_iter = max_iter
+        self.warm_start = warm_start
         self.random_state = random_state
 
     def _check(self, clustered: bool) -> None:
         options.check_quantiles(self.quantile)
-        options.check_choice("solver", self.solver, _SOLVERS)
+        options.check_choice("solver", self.solver, ("auto", "irls"))
         methods.resolve(self.inference, clustered, smooth=self.smoothing is not None)
         options.check_smoothing(self.smoothing, self.solver)
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         taus = options.check_quantiles(self.quantile)
-        solver = _SOLVERS[self.solver] if self.smoothing is None else newton
-        tol = options.check_tol(self.tol, solver.TOL)
-        max_iter = options.check_max_iter(self.max_iter, solver.MAX_ITER)
+        tol, max_iter = exact.TOL, exact.MAX_ITER
+        if self.smoothing is not None:
+            tol, max_iter = newton.TOL, newton.MAX_ITER
+        elif self.solver == "irls":
+            tol, max_iter = classical.SOLVERS["irls"].tol, classical.MAX_ITER
+        tol, max_iter = (
+            options.check_tol(self.tol, tol),
+            options.check_max_iter(self.max_iter, max_iter),
+        )
         method = methods.resolve(self.inference, clustered=False)
         methods.check_size(method, columns.clustered, len(taus) * len(columns.names))
+        first_tol = tol if self.smoothing is None else exact.TOL
+        problems, sample = exact.pose(
+            data, columns, taus.tolist(), first_tol, seed, self._starts(columns)
+        )
+        summary = problems[0].summary
         if self.smoothing is None:
-            overview, sample, fits = solver.solve(data, columns, taus.tolist(), tol, max_iter, seed)
-            loss, chosen = None, {}
+            solve = exact.solve if self.solver == "auto" else classical.unpenalised_irls
+            fits, loss, chosen = solve(data, problems, max_iter, sample), None, {}
         else:
-            overview, sample, starts = exact.begin(data, columns, taus.tolist(), exact.TOL, seed)
+            starts, _ = exact.begin(problems, sample)
             loss = SmoothCheck(taus, widths.for_smoothing(self.smoothing, data, columns, starts))
             fits = newton.solve(data, sample, starts, loss, tol, max_iter)
             chosen = {"smoothing_": loss.widths}
-        outcome = Outcome.of(taus, Check(taus), overview, fits, max_iter)
-        context = Context(data, overview, sample, taus, outcome.curves.params, seed, loss)
+        outcome = Outcome.of(taus, Check(taus), summary, fits, max_iter)
+        context = Context(data, summary, sample, taus, outcome.curves.params, seed, loss)
         return outcome._replace(by_quantile=chosen).inferred(context, method, columns)

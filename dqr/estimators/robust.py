@@ -9,15 +9,16 @@ import pandas as pd
 
 from dqr import options
 from dqr.engine.dataset import Dataset
-from dqr.estimators.inference import InferenceMixin
+from dqr.estimators.inference_results import InferenceMixin
 from dqr.estimators.outcome import Outcome
 from dqr.inference import methods
 from dqr.inference.context import Context
 from dqr.inference.infer import infer
-from dqr.inference.rank import infer_rank
+from dqr.inference.rank_regression import infer_rank
 from dqr.losses import Cauchy, Check, Huber, LogCosh, Smooth, Squared
-from dqr.solvers import exact, newton, rank, widths
-from dqr.solvers.overview import Columns
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.smooth import dispersion, newton, widths
+from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
 _POINTWISE: dict[str, Callable[[Floats], Smooth]] = {
@@ -41,7 +42,7 @@ class RobustRegression(InferenceMixin):
         0.6745.
     inference : {"sandwich", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
         How to estimate standard errors. Without it there are none.
-    formula, fit_intercept, missing, device, random_state
+    formula, fit_intercept, missing, device, warm_start, random_state
         As in `QuantileRegression`. The formula ``"y ~ 1"`` estimates a location.
     tol : float, optional
         The relative gap that counts as converged: 1e-9.
@@ -73,6 +74,7 @@ class RobustRegression(InferenceMixin):
         device: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
+        warm_start: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.loss = loss
@@ -84,6 +86,7 @@ class RobustRegression(InferenceMixin):
         self.device = device
         self.tol = tol
         self.max_iter = max_iter
+        self.warm_start = warm_start
         self.random_state = random_state
 
     def _check(self, clustered: bool) -> None:
@@ -103,20 +106,21 @@ class RobustRegression(InferenceMixin):
         if self.loss == "rank":
             _check_intercept(columns.intercept)
 
-        overview, sample, starts = exact.begin(data, columns, [0.5], exact.TOL, seed)
+        problems, sample = exact.pose(data, columns, [0.5], exact.TOL, seed, self._starts(columns))
+        summary, (starts, _) = problems[0].summary, exact.begin(problems, sample)
         scales = widths.for_scale(self.scale, data, columns, starts[0])
         if self.loss == "rank":
-            fits = [rank.solve(data, sample, starts[0], scales[0], tol, max_iter)]
+            fits = [dispersion.solve(data, sample, starts[0], scales[0], tol, max_iter)]
             loss, inferrer = None, partial(infer_rank, scale=scales[0])
         else:
             loss, inferrer = _POINTWISE[self.loss](scales), partial(infer)
             fits = newton.solve(data, sample, starts, loss, tol, max_iter)
 
-        outcome = Outcome.of(median, Check(median), overview, fits, max_iter)
+        outcome = Outcome.of(median, Check(median), summary, fits, max_iter)
         outcome = outcome._replace(
             objective=outcome.objective / scales, by_quantile={"scale_": scales}
         )
-        context = Context(data, overview, sample, median, outcome.curves.params, seed, loss)
+        context = Context(data, summary, sample, median, outcome.curves.params, seed, loss)
         return outcome.inferred(context, method, columns, inferrer)
 
     @property

@@ -16,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
 from dqr.data.source import Inputs
-from dqr.engine.rows import count_rows
+from dqr.engine.numbering import count_rows
 from dqr.estimators.base import Estimator
 from dqr.estimators.candidates import as_candidates, criteria, uses_groups
 from dqr.exceptions import SearchWarning
 from dqr.selection.folds import Fold, check_splitter, make_folds
 from dqr.selection.trials import Trials, run_trials
-from dqr.solvers.overview import no_rows_error
+from dqr.solvers.summary import no_rows_error
 from dqr.typing import Floats
 
 _SHAPE_THE_DATA = ("formula", "fit_intercept", "missing", "device")
@@ -100,7 +100,7 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
             label: grid[i] for label, i in zip(best._labels, scores.argmax(axis=0), strict=True)
         }
         self.n_splits_, self.n_passes_ = trials.losses.shape[1], n_passes + best.n_passes_
-        for warning in _doubts(grid, chosen, trials):
+        for warning in _warnings(grid, chosen, trials):
             warnings.warn(warning, stacklevel=2)
         return self
 
@@ -264,7 +264,7 @@ def _results(grid: list[dict[str, Any]], trials: Trials, labels: list[str]) -> d
     return results
 
 
-def _doubts(grid: list[dict[str, Any]], chosen: list[int], trials: Trials) -> Iterable[Warning]:
+def _warnings(grid: list[dict[str, Any]], chosen: list[int], trials: Trials) -> Iterable[Warning]:
     edges = []
     for name in grid[chosen[0]]:
         tried = {each[name] for each in grid if isinstance(each.get(name), Real)}

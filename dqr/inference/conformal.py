@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dqr.engine.dataset import Dataset
 from dqr.passes.coverage import misses
 from dqr.passes.evaluate import Curves
-from dqr.solvers.order import OrderStatistics
+from dqr.solvers.order_statistics import OrderStatistics
 
 
 class Calibration(NamedTuple):

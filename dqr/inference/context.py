@@ -7,43 +7,42 @@ import numpy as np
 
 from dqr.engine.dataset import Dataset
 from dqr.losses import Smooth, select
-from dqr.solvers.descent import Gauge
-from dqr.solvers.newton import is_narrow
-from dqr.solvers.overview import Overview
-from dqr.solvers.problem import TIE_MARGIN
 from dqr.solvers.sample import Sample
+from dqr.solvers.smooth.descent import Scales
+from dqr.solvers.smooth.newton import is_narrow
+from dqr.solvers.summary import DataSummary
 from dqr.typing import Floats, Mask
 
 
 @dataclass
 class Context:
     data: Dataset
-    overview: Overview
+    summary: DataSummary
     sample: Sample
     taus: Floats
     params: Floats  # (quantiles, columns)
     seed: int
     loss: Smooth | None = None  # None for the check loss
-    doubts: list[str] = field(default_factory=list)  # for the user, in one warning
+    warnings: list[str] = field(default_factory=list)  # for the user, in one warning
 
     @property
     def n_effective(self) -> float:
-        return self.overview.moments.weight**2 / self.overview.moments.weight_squares
+        return self.summary.n_effective
 
     @cached_property
     def noise(self) -> Floats:
         """By quantile, the size under which a residual counts as zero."""
-        return np.array([TIE_MARGIN * self.overview.rounding(params) for params in self.params])
+        return np.array([self.summary.noise(params) for params in self.params])
 
     @cached_property
     def sample_residuals(self) -> Floats:
         return self.sample.y - self.params @ self.sample.X.T
 
     @cached_property
-    def gauges(self) -> list[Gauge]:
+    def scales(self) -> list[Scales]:
         """By fit, for a smooth loss."""
         return [
-            Gauge.of(self.overview, self.sample, select(self.loss, [k]), params, min(tau, 1 - tau))
+            Scales.of(self.summary, self.sample, select(self.loss, [k]), params, min(tau, 1 - tau))
             for k, (tau, params) in enumerate(zip(self.taus, self.params, strict=True))
         ]
 
@@ -52,4 +51,4 @@ class Context:
         """By fit, whether its loss is the check loss, or as good as."""
         if self.loss is None:
             return np.ones(len(self.taus), dtype=bool)
-        return np.array([is_narrow(gauge, self.overview) for gauge in self.gauges])
+        return np.array([is_narrow(scales, self.summary) for scales in self.scales])

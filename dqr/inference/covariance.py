@@ -39,7 +39,7 @@ class Covariance(NamedTuple):
         context: Context,
         n_clusters: int | None = None,
     ) -> Self:
-        shape, rank = context.params.shape, context.overview.basis.rank
+        shape, rank = context.params.shape, context.summary.basis.rank
         df = max(context.n_effective - rank if n_clusters is None else n_clusters - 1, 1)
         undefined = np.zeros(shape, dtype=bool)
         return cls(

@@ -1,22 +1,22 @@
-"""From a method's name to a covariance, with what can be doubted about it."""
+"""From a method's name to a covariance, with warnings where it is unreliable."""
 
 import numpy as np
 
 from dqr.blocks.resampling import Resampler
-from dqr.inference import bootstrap, sandwich, smooth_bootstrap
+from dqr.inference import bootstrap, sandwich
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
-from dqr.inference.levels import SmallLevels, small_levels
 from dqr.inference.little_bootstraps import little_bootstraps
 from dqr.inference.methods import Bootstrap, Method, Sandwich
-from dqr.passes.reach import Reach
+from dqr.inference.small_levels import SmallLevels, small_levels
+from dqr.passes.leverage import Leverage
 
 _FEWEST_ROWS = 5
 _FEWEST_CLUSTERS = 20
 
 
 def infer(context: Context, method: Method, names: list[str]) -> Covariance:
-    overview = context.overview
+    summary = context.summary
     levels = small_levels(context)
     if isinstance(method, Bootstrap):
         covariance = _bootstrap(context, levels, method)
@@ -29,27 +29,27 @@ def infer(context: Context, method: Method, names: list[str]) -> Covariance:
 
     tails, df = np.minimum(context.taus, 1 - context.taus)[:, None], covariance.df
     undefined = covariance.undefined | np.isnan(covariance.factors).any(axis=2)
-    undefined[:, overview.basis.redundant] = True
+    undefined[:, summary.basis.redundant] = True
     if levels is not None:
         # Only about size^(2/3) rows of a level inform its density, which widens its intervals.
         df = np.minimum(df, np.maximum(levels.support, _FEWEST_ROWS) ** (2 / 3))
         too_small = (levels.support < _FEWEST_ROWS) | (levels.support * tails < 1.5)
         if too_small.any():
             listed = ", ".join(np.array(names)[too_small.any(axis=0)])
-            context.doubts.append(
+            context.warnings.append(
                 f"These terms rest on too few rows for an interval, and get NaN: {listed}."
             )
         undefined |= too_small
     tied = np.abs(context.sample_residuals) <= context.noise[:, None]
     kinks = 0.0 if context.loss is None else context.loss.kink
-    many = tied @ context.sample.counts > overview.moments.n_rows ** (2 / 3)
-    if (many & np.isfinite(kinks) & (tied.sum(axis=1) > 2 * overview.basis.rank)).any():
-        context.doubts.append(
+    many = tied @ context.sample.counts > summary.moments.n_rows ** (2 / 3)
+    if (many & np.isfinite(kinks) & (tied.sum(axis=1) > 2 * summary.basis.rank)).any():
+        context.warnings.append(
             "Many rows lie exactly on the fit, so y has no density there and standard errors "
             "mean little."
         )
-    n_spare = context.n_effective * tails.min() - overview.basis.rank
-    context.doubts.extend(size_doubts(n_spare, covariance.n_clusters, "standard errors"))
+    n_spare = context.n_effective * tails.min() - summary.basis.rank
+    context.warnings.extend(size_warnings(n_spare, covariance.n_clusters, "standard errors"))
     if covariance.n_clusters is not None:
         undefined |= covariance.n_clusters < 2
     return covariance._replace(
@@ -57,23 +57,23 @@ def infer(context: Context, method: Method, names: list[str]) -> Covariance:
     )
 
 
-def size_doubts(n_spare: float, n_clusters: int | None, result: str) -> list[str]:
+def size_warnings(n_spare: float, n_clusters: int | None, result: str) -> list[str]:
     """`n_spare` counts the rows beyond the outermost quantile that the fit has not used up."""
-    doubts = []
+    warnings = []
     if n_spare < _FEWEST_ROWS:
-        doubts.append(f"Too few rows lie beyond the quantile for reliable {result}.")
+        warnings.append(f"Too few rows lie beyond the quantile for reliable {result}.")
     if n_clusters is not None and n_clusters < _FEWEST_CLUSTERS:
-        doubts.append(f"{n_clusters} clusters are too few for reliable {result}.")
-    return doubts
+        warnings.append(f"{n_clusters} clusters are too few for reliable {result}.")
+    return warnings
 
 
 def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) -> Covariance:
-    overview, n_replicates = context.overview, method.n_replicates
+    summary, n_replicates = context.summary, method.n_replicates
     # Small data has had no need of reach, and little samples must not depend on a guessed one.
     if method.method == "blb":
-        context.data.amend(Reach.of(overview.moments, overview.intercept).attach)
-    elif len(context.sample.y) == overview.moments.n_rows:
-        context.data.amend(overview.reach.attach)
+        context.data.amend(Leverage.of(summary.moments, summary.intercept).attach)
+    elif len(context.sample.y) == summary.moments.n_rows:
+        context.data.amend(summary.leverage.attach)
 
     resampler = Resampler.of(method.method, context.seed)
     if method.method == "score":
@@ -81,12 +81,11 @@ def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) 
     elif method.method == "blb":
         replicates = little_bootstraps(context, resampler, n_replicates)
     else:
-        refit = bootstrap.refit if context.loss is None else smooth_bootstrap.refit
-        replicates = refit(context, resampler, n_replicates)
+        replicates = bootstrap.refit(context, resampler, n_replicates)
 
     lost = np.isnan(replicates)
     if lost.any():
-        context.doubts.append(
+        context.warnings.append(
             f"{lost.any(axis=(1, 2)).sum()} of {n_replicates} replicates lost a rare level or "
             "could not be fitted. The terms concerned use the other replicates."
         )
@@ -98,7 +97,7 @@ def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) 
         factors,
         np.ones((len(factors), len(factors))),
         context,
-        overview.clusters.total if overview.clusters else None,
+        summary.n_clusters,
     )
     return covariance._replace(
         df=np.minimum(covariance.df, n_replicates - 1),

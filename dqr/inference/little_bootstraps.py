@@ -9,12 +9,14 @@ from functools import partial
 import numpy as np
 
 from dqr.blocks.resampling import Resampler
-from dqr.engine.problems import map_problems
+from dqr.engine.jobs import map_problems
 from dqr.inference.context import Context
 from dqr.passes.replicates import little_samples
-from dqr.passes.rows import Rows
-from dqr.solvers import plan, small
+from dqr.passes.retained import Rows
+from dqr.solvers import tuning
 from dqr.solvers.basis import Basis
+from dqr.solvers.interior_point.preprocessing import minimise
+from dqr.solvers.quantiles import typical_size
 from dqr.typing import Floats
 
 _LITTLE_SAMPLES = 10
@@ -22,15 +24,15 @@ _LITTLE_SAMPLES = 10
 
 def little_bootstraps(context: Context, resampler: Resampler, n_replicates: int) -> Floats:
     """(replicates, quantiles, columns). A sample that lacks a level gives NaN."""
-    overview = context.overview
+    summary = context.summary
     n, p, tail = (
-        overview.moments.n_rows,
-        overview.basis.rank,
+        summary.moments.n_rows,
+        summary.basis.rank,
         np.min(context.taus * (1 - context.taus)),
     )
-    capacity = plan.capacity(len(overview.x_total))
+    capacity = tuning.capacity(len(summary.mean))
     # With fewer rows, the weights would move a sample's fit by only a few vertices.
-    size = max(n**0.7, 6 * np.sqrt(n * p / tail), n / 4 if overview.clusters else 0)
+    size = max(n**0.7, 6 * np.sqrt(n * p / tail), n / 4 if summary.clusters else 0)
     size = min(size, n, capacity / 2)
     n_samples = int(np.clip(capacity / (2 * size), 1, min(_LITTLE_SAMPLES, n_replicates)))
     samples = context.data.reduce_rows(
@@ -43,8 +45,11 @@ def little_bootstraps(context: Context, resampler: Resampler, n_replicates: int)
         )
     )
     keys = np.array_split(resampler.keys(range(n_replicates)), n_samples)
-    jobs = [(held.drain(), held.limit, each) for held, each in zip(samples, keys, strict=True)]
-    shared = (overview.basis, context.params, context.taus, context.noise, resampler)
+    jobs = [
+        (retained.drain(), retained.limit, each)
+        for retained, each in zip(samples, keys, strict=True)
+    ]
+    shared = (summary.basis, context.params, context.taus, context.noise, resampler)
     return context.params + np.concatenate(map_problems(_little_bootstrap, shared, jobs))
 
 
@@ -52,17 +57,18 @@ def _little_bootstrap(
     shared: tuple[Basis, Floats, Floats, Floats, Resampler], job: tuple[Rows, float, Floats]
 ) -> Floats:
     (basis, params, taus, noise, resampler), (rows, limit, keys) = shared, job
-    chance, units = np.minimum(rows.note[:, 0] * limit, 1.0), rows.note[:, 1].astype(np.uint32)
+    chance, units = (
+        np.minimum(rows.columns["chance"] * limit, 1.0),
+        rows.columns["unit"].astype(np.uint32),
+    )
     Z = basis.rows(rows.X, w := rows.w / chance)
     steps = np.full((len(keys), *params.shape), np.nan)
     if np.linalg.matrix_rank(Z @ Z.T, hermitian=True) < basis.rank:
         return steps
     for k, tau in enumerate(taus):
-        residuals, zero = w * (rows.y - rows.X @ params[k]), noise[k] * small.typical_size(w, 0.0)
-        residuals -= small.minimise(Z, residuals, tau, zero).step @ Z
+        residuals, zero = w * (rows.y - rows.X @ params[k]), noise[k] * typical_size(w, 0.0)
+        residuals -= minimise(Z, residuals, tau, zero).x @ Z
         for i in range(len(keys)):
             weights = 1 + np.sqrt(chance) * (resampler.weights(units, keys[i : i + 1])[0] - 1)
-            steps[i, k] = (
-                basis.matrix @ small.minimise(Z * weights, residuals * weights, tau, zero).step
-            )
+            steps[i, k] = basis.matrix @ minimise(Z * weights, residuals * weights, tau, zero).x
     return steps

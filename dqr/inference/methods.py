@@ -7,7 +7,7 @@ from numbers import Integral
 from dqr import config
 from dqr.inference.bandwidth import RULES
 from dqr.options import check_choice
-from dqr.passes.curvature import KERNELS
+from dqr.passes.densities import KERNELS
 
 _BOOTSTRAPS = ("weighted", "pairs", "score", "blb")
 

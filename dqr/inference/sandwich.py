@@ -4,7 +4,7 @@ H is the sum of w f x x', where f is a row's density at the fit, or its curvatur
 loss. The methods differ in how they estimate f, and in J, the variance of the gradient.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import ceil
 from typing import Any
@@ -13,14 +13,14 @@ import numpy as np
 
 from dqr.blocks.block import Block
 from dqr.blocks.resampling import Resampler
-from dqr.engine.dataset import add
+from dqr.engine.dataset import add, each_of
 from dqr.inference import bandwidth, spread
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance, correlation, square_root
-from dqr.inference.levels import SmallLevels
 from dqr.inference.methods import Sandwich
+from dqr.inference.small_levels import SmallLevels
 from dqr.losses import Smooth
-from dqr.passes.curvature import KERNELS, ByRow, Density, RareRows, SmoothDensity, grams, hessians
+from dqr.passes.densities import KERNELS, ByRow, Density, RareRows, SmoothDensity, grams, hessians
 from dqr.passes.scores import (
     Slopes,
     SmoothSlopes,
@@ -30,8 +30,10 @@ from dqr.passes.scores import (
     factor_moments,
     replicate_sums,
 )
-from dqr.solvers import exact, small
 from dqr.solvers.basis import EPS
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.interior_point import preprocessing
+from dqr.solvers.problem import Problem
 from dqr.typing import Floats
 
 _RARE_WIDTH = 1.0  # times scale / size^(1/3); chosen for coverage in benchmarks/coverage.py
@@ -43,7 +45,7 @@ def sandwich(context: Context, levels: SmallLevels | None, method: Sandwich) -> 
     if context.loss is None:
         kernel, rule = KERNELS[method.kernel].name, bandwidth.NAMES[method.bandwidth]
         name += f", {kernel} kernel, {rule} bandwidth"
-    if (clusters := context.overview.clusters) is not None:
+    if (clusters := context.summary.clusters) is not None:
         return _by_cluster(context, density, clusters.per_block, name)
     if context.loss is not None:
         return _smooth_by_row(context, context.loss, density, name)
@@ -55,15 +57,16 @@ def nid(context: Context, levels: SmallLevels | None) -> Covariance:
     taus, n = context.taus, context.n_effective
     widths = np.array([bandwidth.probability_width("hsheather", tau, n) for tau in taus])
     around = [*(taus + widths), *(taus - widths)]
-    solutions = exact.refit(context.data, context.overview, context.sample, around, context.seed)
+    problems = [Problem(tau, context.summary, exact.TOL, seed=context.seed) for tau in around]
+    solutions = exact.solve(context.data, problems, exact.MAX_ITER, context.sample)
     if not all(solution.converged for solution in solutions):
-        context.doubts.append("The fits at the neighbouring quantiles did not converge.")
+        context.warnings.append("The fits at the neighbouring quantiles did not converge.")
     upper, lower = np.split(np.array([solution.params for solution in solutions]), 2)
 
     measured = spread.measure(context)
     crossed = (context.sample.X @ (upper - lower).T <= 0).T @ context.sample.counts
-    if crossed.max() > 0.1 * context.overview.moments.n_rows:
-        context.doubts.append(
+    if crossed.max() > 0.1 * context.summary.moments.n_rows:
+        context.warnings.append(
             "The fits at the neighbouring quantiles cross or touch for over a tenth of the rows, "
             "so 'nid' is unreliable here. Use 'sandwich' or 'bootstrap'."
         )
@@ -76,12 +79,12 @@ def nid(context: Context, levels: SmallLevels | None) -> Covariance:
 
 def iid(context: Context) -> Covariance:
     """One density for all rows: the slope of the residuals nearest to zero against their rank."""
-    n, p = context.overview.moments.n_rows, context.overview.basis.rank
+    n, p = context.summary.moments.n_rows, context.summary.basis.rank
     widths = [bandwidth.RULES["hsheather"](tau, context.n_effective) for tau in context.taus]
     measured = spread.measure(context, np.maximum(p + 1, np.ceil(n * np.array(widths))) + 1)
-    _doubt_rounding(context, 2 * np.array(widths) * measured.scale)
+    _warn_of_rounding(context, 2 * np.array(widths) * measured.scale)
     sparsities = np.array([_median_slope(np.sort(each)) * (n - p) for each in measured.nearest])
-    gram, meat = context.data.reduce(partial(grams, basis=context.overview.basis.matrix))
+    gram, meat = context.data.reduce(partial(grams, basis=context.summary.basis.matrix))
     densities = np.divide(1, sparsities, out=np.zeros_like(sparsities), where=sparsities > 0)
     return _assemble(context, densities[:, None, None] * gram, meat, "iid")
 
@@ -91,11 +94,11 @@ def smooth_iid(context: Context, loss: Smooth) -> Covariance:
     slopes, density = SmoothSlopes(context.params, loss), _density(context, None, Sandwich())
     (gram, meat), (curvatures, products) = context.data.reduce(
         _together(
-            partial(grams, basis=context.overview.basis.matrix),
+            partial(grams, basis=context.summary.basis.matrix),
             partial(factor_moments, slopes=slopes, curvature=density),
         )
     )
-    weight = context.overview.moments.weight
+    weight = context.summary.moments.weight
     breads = _breads(context, curvatures[:, None, None] / weight * gram)
     mix = products / weight * _small_sample_factor(context)
     return Covariance.of("iid", breads @ square_root(meat), mix, context)
@@ -106,7 +109,7 @@ def score_bootstrap(
 ) -> Floats:
     """Each replicate is one Newton step from the fit, under its own weights."""
     density = _density(context, levels, Sandwich())
-    basis, slopes = context.overview.basis.matrix, _slopes(context)
+    basis, slopes = context.summary.basis.matrix, _slopes(context)
     sums = partial(
         replicate_sums, slopes=slopes, resampler=resampler, keys=resampler.keys(range(n_replicates))
     )
@@ -137,23 +140,23 @@ def _kernel_density(
     widths = measured.scale * [
         bandwidth.normal_width(method.bandwidth, tau, n) for tau in context.taus
     ]
-    _doubt_rounding(context, widths)
+    _warn_of_rounding(context, widths)
     rare = levels and RareRows(levels.factor, levels.largest, _RARE_WIDTH * measured.scale)
     return Density(context.params, context.noise, method.kernel, widths, rare)
 
 
-def _doubt_rounding(context: Context, widths: Floats) -> None:
+def _warn_of_rounding(context: Context, widths: Floats) -> None:
     if context.loss is not None:
         widths = np.maximum(widths, context.loss.kink)
     if widths.min() < context.sample.y_spacing():
-        context.doubts.append(
+        context.warnings.append(
             "y is rounded more coarsely than the window in which its density is estimated, so "
             "the standard errors are unreliable. Add noise the size of the rounding to y."
         )
 
 
 def _by_row(context: Context, density: ByRow, name: str) -> Covariance:
-    basis = context.overview.basis.matrix
+    basis = context.summary.basis.matrix
     both = _together(partial(hessians, density=density, basis=basis), partial(grams, basis=basis))
     H, (_, meat) = context.data.reduce(both)
     return _assemble(context, H, meat, name)
@@ -161,7 +164,7 @@ def _by_row(context: Context, density: ByRow, name: str) -> Covariance:
 
 def _smooth_by_row(context: Context, loss: Smooth, density: ByRow, name: str) -> Covariance:
     """Each fit has its own J. Between fits, all columns share the correlation of the slopes."""
-    params, basis = context.params, context.overview.basis.matrix
+    params, basis = context.params, context.summary.basis.matrix
     H, J, (_, products) = context.data.reduce(
         _together(
             partial(hessians, density=density, basis=basis),
@@ -176,7 +179,7 @@ def _smooth_by_row(context: Context, loss: Smooth, density: ByRow, name: str) ->
 
 
 def _small_sample_factor(context: Context) -> float:
-    return context.n_effective / max(context.n_effective - context.overview.basis.rank, 1)
+    return context.n_effective / max(context.n_effective - context.summary.basis.rank, 1)
 
 
 def _assemble(context: Context, H: Floats, meat: Floats, name: str) -> Covariance:
@@ -187,7 +190,7 @@ def _assemble(context: Context, H: Floats, meat: Floats, name: str) -> Covarianc
 
 def _by_cluster(context: Context, density: ByRow, n_block_clusters: int, name: str) -> Covariance:
     """J is the sum of s s' over the clusters' scores, which are joined shard by shard."""
-    data, basis = context.data, context.overview.basis.matrix
+    data, basis = context.data, context.summary.basis.matrix
     n_bytes = 8 * n_block_clusters * (1 + len(context.taus) * basis.shape[1])
     n_shards = ceil(n_bytes / _SHARD_BYTES)
     # Scores that would not fit beside the blocks are taken in several passes.
@@ -213,9 +216,9 @@ def _breads(context: Context, H: Floats) -> Floats:
     values, vectors = np.linalg.eigh(H)
     singular = ~(values[:, :1] > 1e-13 * values[:, -1:])
     if singular.any():
-        context.doubts.append("Too few rows lie near the fit to estimate their density.")
+        context.warnings.append("Too few rows lie near the fit to estimate their density.")
     inverse = vectors / np.where(singular, np.nan, values)[:, None, :] @ vectors.mT
-    return context.overview.basis.matrix @ inverse
+    return context.summary.basis.matrix @ inverse
 
 
 def _slopes(context: Context) -> ByRow:
@@ -230,16 +233,12 @@ def _median_slope(values: Floats) -> float:
     if len(values := values[::every]) < 2:
         return 0.0
     Z = np.array([np.ones(len(values)), np.linspace(-1, 1, len(values))])
-    return float(small.minimise(Z, values, 0.5, 0.0).step[1] * 2 / (every * (len(values) - 1)))
+    return float(preprocessing.minimise(Z, values, 0.5, 0.0).x[1] * 2 / (every * (len(values) - 1)))
 
 
 def _together(*functions: Callable[[Block], Any]) -> Callable[[Block], Any]:
     """One pass for all of them."""
-    return partial(_each, functions)
-
-
-def _each(functions: Sequence[Callable[[Block], Any]], block: Block) -> tuple[Any, ...]:
-    return tuple(function(block) for function in functions)
+    return partial(each_of, functions)
 
 
 def _nothing(block: Block) -> None:

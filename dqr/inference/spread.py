@@ -7,6 +7,7 @@ import numpy as np
 
 from dqr.inference.context import Context
 from dqr.passes.residuals import Tally, residual_spread
+from dqr.solvers.quantiles import weighted_quantile
 from dqr.typing import Floats
 
 
@@ -18,19 +19,19 @@ class Spread(NamedTuple):
 
 
 def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
-    moments, residuals = context.overview.moments, context.sample_residuals
+    moments, residuals = context.summary.moments, context.sample_residuals
     n, row = moments.n_rows, moments.weight / moments.n_rows
     weights = context.sample.w * context.sample.counts
     shares = weights / weights.sum()
     # Quartiles interpolate between two neighbours, as R's and NumPy's do.
     exact = (n - 1) * np.array([0.25, 0.75])
     neighbours = (np.minimum(np.floor(exact)[:, None] + [0, 1], n - 1) + 0.5) * row
-    middles = _quantiles(residuals, shares, [0.5])[:, 0]
+    middles = np.array([weighted_quantile(each, shares, 0.5) for each in residuals])
 
     for margin in (5, 20, np.inf):  # standard errors of the sample's quantiles
         slack = margin * np.sqrt(shares @ shares) / 2
         levels = np.add.outer([0.25, 0.75], [-slack, slack])
-        brackets = _quantiles(residuals, shares, levels.ravel()).reshape(-1, 2, 2)
+        brackets = np.array([weighted_quantile(each, shares, levels) for each in residuals])
         if n_nearest is not None:
             radii = [
                 _radius(np.abs(each), shares, noise, count / n, margin)
@@ -68,22 +69,11 @@ def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
     return Spread(np.maximum(scale, context.noise), nearest)
 
 
-def _quantiles(residuals: Floats, shares: Floats, levels: Floats | list[float]) -> Floats:
-    """Weighted quantiles of each row, and infinite at levels outside (0, 1)."""
-    quantiles = []
-    for values in residuals:
-        order = np.argsort(values)
-        ends = np.cumsum(np.append(0.0, shares[order]))
-        padded = np.concatenate([[-np.inf], values[order], [np.inf]])
-        quantiles.append(padded[np.searchsorted(ends, levels)])
-    return np.array(quantiles)
-
-
 def _radius(sizes: Floats, shares: Floats, noise: float, share: float, margin: float) -> float:
     """A size that at least `share` of all rows fall under, besides those on the fit."""
     level = shares @ (sizes <= noise) + share
     level += margin * (np.sqrt(share * (shares @ shares)) + shares.max())
-    return float(_quantiles(sizes[None, :], shares, [float(level)])[0, 0])
+    return float(weighted_quantile(sizes, shares, level))
 
 
 def _nearest(tally: Tally, tied: float, count: float, row: float) -> Floats:

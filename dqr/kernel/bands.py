@@ -17,10 +17,9 @@ from dqr.inference.bandwidth import normal_width
 from dqr.inference.methods import Bootstrap
 from dqr.kernel.pilot import Pilot
 from dqr.kernel.ridge import Ridge
-from dqr.passes.curvature import Density, hessians
+from dqr.passes.densities import Density, hessians
 from dqr.passes.replicates import reweighted
 from dqr.passes.scores import Slopes, replicate_sums
-from dqr.solvers.problem import TIE_MARGIN
 from dqr.typing import Floats
 
 
@@ -32,10 +31,10 @@ def deviations(
     keys, taus, moments = (
         resampler.keys(range(method.n_replicates)),
         ridge.taus,
-        ridge.census.moments,
+        ridge.summary.moments,
     )
-    n, p = moments.weight**2 / moments.weight_squares, params.shape[1]
-    noise = np.array([TIE_MARGIN * ridge.census.rounding(each) for each in params])
+    n, p = ridge.summary.n_effective, params.shape[1]
+    noise = np.array([ridge.summary.noise(each) for each in params])
     residuals = ridge.nystrom.written_out(pilot.block).residuals(params)
     scales = np.maximum([pilot.scale(each) for each in residuals], noise)
     noise = np.maximum(noise, 1e-6 * scales)  # under a ridge, rows on the fit are only near it
@@ -50,17 +49,17 @@ def deviations(
         replicates = np.einsum("kpq,bkq->bkp", breads, features.reduce_rows(sums))
     else:
         step = partial(reweighted, resampler=resampler)
-        jobs = [partial(_refit, ridge, partial(step, key=key)) for key in keys[:, None]]
+        jobs = [partial(_refit, ridge, params, partial(step, key=key)) for key in keys[:, None]]
         replicates = np.array(ridge.map(features, jobs))
 
     # A row's features have a squared norm of about 1, so this is the mean density.
     densities = np.einsum("kpp->k", H) / moments.squares.sum() + 1e-3 / scales
     prior_sd = np.sqrt(taus * (1 - taus) / (densities * n * ridge.alphas))
     draws = np.random.default_rng(derive_seed(ridge.seed, "bias")).standard_normal((len(keys), p))
-    pulls = draws[:, None] * ridge.penalties * prior_sd[:, None]
-    replicates += np.einsum("kpq,bkq->bkp", breads, pulls)
+    gradients = draws[:, None] * ridge.penalties * prior_sd[:, None]
+    replicates += np.einsum("kpq,bkq->bkp", breads, gradients)
     return replicates - replicates.mean(axis=0)
 
 
-def _refit(ridge: Ridge, step: partial[Block], features: Dataset) -> Floats:
-    return np.array([each.params for each in ridge.solve(features.view(step))])
+def _refit(ridge: Ridge, starts: Floats, step: partial[Block], features: Dataset) -> Floats:
+    return np.array([each.params for each in ridge.solve(features.view(step), starts)])

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import beside, namespace, product
+from dqr.arrays import asarray_like, namespace, product
 from dqr.blocks.block import Block
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
-from dqr.kernel.forms import Factored, Mapped
+from dqr.kernel.lazy_forms import Factored, Mapped
 from dqr.typing import Array, Floats
 
 
@@ -18,7 +18,7 @@ def gaussian_kernel(x: Array, z: Floats) -> Array:
     squares = xp.sum(x * x, axis=1, keepdims=True)
     left = xp.concat([x, squares, xp.ones_like(squares)], axis=1)
     right = np.vstack([z.T, np.full(len(z), -0.5), -0.5 * (z * z).sum(axis=1)])
-    return xp.exp(product(left, beside(right, x)))
+    return xp.exp(product(left, asarray_like(right, x)))
 
 
 class Nystrom(NamedTuple):
@@ -35,15 +35,15 @@ class Nystrom(NamedTuple):
 
     def scaled(self, X: Matrix, like: Array) -> Array:
         x = X.without_intercept().dense(like)
-        return (x - beside(self.centre, like)) / beside(self.length_scales, like)
+        return (x - asarray_like(self.centre, like)) / asarray_like(self.length_scales, like)
 
     def tile(self, X: Matrix, like: Array) -> Factored:
         kernel = gaussian_kernel(self.scaled(X, like), self.landmarks)
-        return Factored(kernel, beside(self.whitening, like))
+        return Factored(kernel, asarray_like(self.whitening, like))
 
     def matrix(self, X: Matrix, like: Array) -> Matrix:
         """The features of X, after its intercept. Each tile is made when it is asked for."""
-        form: Any = Mapped(X, self, beside(np.empty(0), like))
+        form: Any = Mapped(X, self, asarray_like(np.empty(0), like))
         return X._replace(forms=(form,))
 
     def on_demand(self, block: Block) -> Block:
@@ -67,17 +67,17 @@ class KernelCurves(NamedTuple):
         return type(self)(self.params[k : k + 1], self.nystrom, self.error_ratios)
 
     def predict(self, X: Matrix, like: Array) -> Array:
-        params, xp = beside(self.params, like), namespace(like)
+        params, xp = asarray_like(self.params, like), namespace(like)
         tiles = self.nystrom.matrix(X, like).tiles(like)
-        return xp.concat([tile.predict(params) for _, tile in tiles], axis=1)
+        return xp.concat([tile.matvec(params) for _, tile in tiles], axis=1)
 
     def gradient(self, X: Matrix, like: Array) -> Array:
         """(fits x columns, rows)."""
         xp, nystrom, z = namespace(like), self.nystrom, self.nystrom.landmarks
         duals = self.params[:, -nystrom.width :] @ nystrom.whitening.T
         # The derivative of k(x, z) is k(x, z) (z - x), so sums of k and of k z give it.
-        moments = beside(duals[:, :, None] * np.column_stack([np.ones(len(z)), z]), like)
-        per_unit, pieces = beside(1 / nystrom.length_scales, like), []
+        moments = asarray_like(duals[:, :, None] * np.column_stack([np.ones(len(z)), z]), like)
+        per_unit, pieces = asarray_like(1 / nystrom.length_scales, like), []
         for _, tile in X.tiles(like, nystrom.width // 4):
             x = nystrom.scaled(tile, like)
             sums = gaussian_kernel(x, z) @ moments
@@ -87,9 +87,9 @@ class KernelCurves(NamedTuple):
 
     def orthogonally_weighted(self, block: Block) -> Block:
         """With each row's weight times 1 / sqrt(1 + sum of nu slope^2). For a single fit."""
-        xp, ratios = namespace(block.y), beside(self.error_ratios, block.y)
+        xp, ratios = namespace(block.y), asarray_like(self.error_ratios, block.y)
         weights = xp.empty_like(block.y)
         for rows, tile in block.tiles(len(self.error_ratios)):
             steepness = product(ratios, self.gradient(tile.X, tile.y) ** 2)
             weights[rows] = tile.weigh(1 / xp.sqrt(1 + steepness))
-        return block._replace(w=weights)
+        return block.with_columns(sample_weight=weights)

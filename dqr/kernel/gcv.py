@@ -7,8 +7,8 @@ import numpy as np
 from dqr.blocks.block import Block
 from dqr.engine.dataset import Dataset
 from dqr.kernel.features import KernelCurves
-from dqr.kernel.passes import IrlsWeights
-from dqr.passes.curvature import hessians
+from dqr.kernel.row_functions import IrlsWeights
+from dqr.passes.densities import hessians
 from dqr.typing import Floats
 
 _FLOOR = 1e-6  # of the mean loss: the least size of a residual in W

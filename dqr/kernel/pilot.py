@@ -6,14 +6,11 @@ import numpy as np
 
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
-from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset
-from dqr.engine.rows import collect, pilot_rows
+from dqr.engine.numbering import collect, pilot_rows
 from dqr.solvers.sample import Sample
 from dqr.typing import Floats
-
-PILOT_ROWS = 4096
 
 
 class Pilot(NamedTuple):
@@ -32,7 +29,7 @@ class Pilot(NamedTuple):
 
     @property
     def block(self) -> Block:
-        return Block(Matrix((Dense(self.X),), len(self.y), self.intercept), self.y, self.w)
+        return Block.of(Matrix.of(self.X, self.intercept), self.y, sample_weight=self.w)
 
     @property
     def centre(self) -> Floats:

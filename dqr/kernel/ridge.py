@@ -1,29 +1,23 @@
 """Ridge fits to the features of a data set, by the exact linear solver."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from dqr import config
-from dqr.blocks.draws import derive_seed
 from dqr.engine.dataset import Dataset, MemoryDataset
-from dqr.engine.rows import collect
+from dqr.engine.numbering import collect
 from dqr.engine.views import is_small, map_fits
 from dqr.kernel.features import Nystrom
-from dqr.kernel.passes import SketchedReach, totals_and_sample
 from dqr.kernel.pilot import Pilot
+from dqr.passes.leverage import SketchedLeverage
 from dqr.penalties.penalty import Penalty
-from dqr.solvers import plan
-from dqr.solvers.basis import complete_basis
-from dqr.solvers.batch import Solution
-from dqr.solvers.overview import Columns, Overview
-from dqr.solvers.penalised import certified, tall
-from dqr.solvers.penalised.census import Census, take_census
-from dqr.solvers.penalised.task import Task
-from dqr.solvers.sample import Sample
+from dqr.solvers import tuning
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.problem import Problem, Solution
+from dqr.solvers.summary import Columns, DataSummary, summarise
 from dqr.typing import Floats
 
 R = TypeVar("R")
@@ -37,9 +31,7 @@ class Ridge(NamedTuple):
     nystrom: Nystrom
     taus: Floats
     alphas: Floats
-    census: Census  # of the features: the data's size, with the pilot's means and spreads
-    reach: SketchedReach
-    middle: float  # of y
+    summary: DataSummary  # of the features: the data's size, with the pilot's means and spreads
     tol: float
     max_iter: int
     seed: int
@@ -50,16 +42,17 @@ class Ridge(NamedTuple):
         nystrom: Nystrom,
         taus: Floats,
         alphas: Floats,
-        inputs: Census,
+        inputs: DataSummary,
         pilot: Pilot,
         limits: tuple[float, int],
         seed: int,
     ) -> Self:
-        """`inputs` is the census of the data itself, and `limits` holds tol and max_iter."""
+        """`inputs` is the summary of the data itself, and `limits` holds tol and max_iter."""
         block, whole = nystrom.written_out(pilot.block), inputs.moments
-        features = take_census(MemoryDataset([block]), _columns(block.X.n_columns, pilot.intercept))
+        columns = Columns(["a kernel feature"] * block.X.n_columns, "y", pilot.intercept)
+        features = summarise(MemoryDataset([block]), columns)
         ratio = whole.weight / features.moments.weight
-        census = inputs._replace(
+        summary = inputs._replace(
             moments=whole._replace(
                 sums=ratio * features.moments.sums, squares=ratio * features.moments.squares
             ),
@@ -69,8 +62,8 @@ class Ridge(NamedTuple):
         )
         middle = float(pilot.quantiles(pilot.y, [0.5])[0]) * pilot.intercept
         damping = alphas.min() * pilot.scale(pilot.y - middle)
-        reach = _sketched_reach(block.X.dense(block.y), pilot.w, damping, seed)
-        return cls(nystrom, taus, alphas, census, reach, middle, *limits, seed)
+        leverage = _sketched_leverage(block.X.dense(block.y), pilot.w, damping, seed)
+        return cls(nystrom, taus, alphas, summary._replace(leverage=leverage), *limits, seed)
 
     def take(self, k: int) -> Self:
         return self._replace(taus=self.taus[k : k + 1], alphas=self.alphas[k : k + 1])
@@ -78,85 +71,55 @@ class Ridge(NamedTuple):
     @property
     def penalties(self) -> Floats:
         """(fits, columns), on the summed loss."""
-        penalised = np.arange(len(self.census.mean)) >= self.census.intercept
-        return self.census.moments.weight * np.outer(self.alphas, penalised)
+        penalised = np.arange(len(self.summary.mean)) >= self.summary.intercept
+        return self.summary.moments.weight * np.outer(self.alphas, penalised)
 
     @property
     def is_tall(self) -> bool:
-        return plan.is_tall(self.census.moments.n_rows, len(self.census.mean), selects=False)
+        return tuning.is_tall(self.summary.moments.n_rows, len(self.summary.mean), selects=False)
 
     def can_keep(self, data: Dataset) -> bool:
         """Whether the features are made once, and not in every pass."""
         if not self.is_tall:
             return True
-        if isinstance(data, MemoryDataset):
-            return self.census.n_bytes <= min(config.client_memory() / 2, data.largest_block)
-        return is_small(data, self.census.n_bytes)
+        if data.passes_are_local:
+            return self.summary.n_bytes <= min(config.client_memory() / 2, data.largest_block)
+        return is_small(data, self.summary.n_bytes)
 
     def featurise(self, data: Dataset) -> Dataset:
-        if not self.is_tall and self.census.n_bytes > config.client_memory():
+        if not self.is_tall and self.summary.n_bytes > config.client_memory():
             raise ValueError(
-                f"{self.nystrom.width:,} landmarks for {self.census.moments.n_rows:,} rows need "
+                f"{self.nystrom.width:,} landmarks for {self.summary.moments.n_rows:,} rows need "
                 "more memory than the Dask setting 'dqr.memory.client' allows. Raise that, or "
                 "lower n_landmarks."
             )
         if not self.can_keep(data):
             return data.view(self.nystrom.on_demand)
-        held = data if isinstance(data, MemoryDataset) else MemoryDataset(collect(data))
-        return held.view(self.nystrom.written_out)
+        local = data if data.passes_are_local else MemoryDataset(collect(data))
+        return local.view(self.nystrom.written_out)
 
-    def solve(self, features: Dataset) -> list[Solution]:
-        p = len(self.census.mean)
-        tasks = [
-            Task(tau, Penalty(np.ones(p), np.zeros(p), ridge), self.census, self.tol)
-            for tau, ridge in zip(self.taus.tolist(), self.penalties, strict=True)
+    def solve(self, features: Dataset, starts: Floats | None = None) -> list[Solution]:
+        """It leaves the features with their leverage."""
+        summary = self.summary._replace(passes_are_cheap=features.passes_are_local)
+        flat = Penalty.none(np.ones_like(summary.mean))
+        firsts = [None] * len(self.taus) if starts is None else starts
+        problems = [
+            Problem(tau, summary, self.tol, flat._replace(ridge=ridge), start, self.seed)
+            for tau, ridge, start in zip(self.taus.tolist(), self.penalties, firsts, strict=True)
         ]
-        if not self.is_tall:
-            columns = _columns(p, self.census.intercept)
-            return certified.solve(features, columns, tasks, self.max_iter, self.seed)
-        features = features.view(self.reach.attach)
-        surveyed = partial(self._survey, features)
-        return tall.solve_after(surveyed, features, tasks, self.max_iter, self.seed)
+        return exact.solve(features, problems, self.max_iter)
 
     def map(self, data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
-        """`map_fits`, with no more side by side than leaves each room for this many columns."""
-        room = plan.max_columns() ** 2 // (2 * len(self.census.mean) + 10) ** 2
-        return map_fits(data, jobs, self.census.n_bytes, room)
-
-    def _survey(self, features: Dataset, tail: float) -> tuple[Overview, Sample]:
-        """One pass in which no tile's features are written out, unlike in the usual survey."""
-        census, (n, weight, *_), p = self.census, self.census.moments, len(self.census.mean)
-        is_cheap, capacity = isinstance(features, MemoryDataset), plan.capacity(p)
-        size = plan.sample_rows(n, p, tail, is_cheap, capacity // (1 if is_cheap else 3))
-        visit = partial(
-            totals_and_sample, rate=size / weight, capacity=capacity, seed=derive_seed(self.seed)
-        )
-        x_total, held = features.reduce_rows(visit)
-        sample = Sample.of(held.drain(), held.limit)
-        reach: Any = self.reach
-        return Overview(
-            moments=census.moments,
-            x_total=x_total,
-            intercept=census.intercept,
-            reach=reach,
-            basis=complete_basis(sample.X, sample.w * sample.counts, census.mean, census.sd),
-            start=self.middle * np.eye(1, p)[0],
-            y_rounding=census.y_rounding,
-            n_dropped=census.n_dropped,
-            clusters=None,
-            passes_are_cheap=is_cheap,
-        ), sample
+        """`map_fits`, with no more side by side than leaves each room for twice these columns."""
+        room = tuning.fits_at_once(2 * len(self.summary.mean) + 10)
+        return map_fits(data, jobs, self.summary.n_bytes, room)
 
 
-def _columns(p: int, intercept: bool) -> Columns:
-    return Columns(["a kernel feature"] * p, "y", intercept)
-
-
-def _sketched_reach(X: Floats, w: Floats, damping: float, seed: int) -> SketchedReach:
+def _sketched_leverage(X: Floats, w: Floats, damping: float, seed: int) -> SketchedLeverage:
     """Leverage under a ridge, since directions that the ridge holds still do not move the fit."""
     p = X.shape[1]
     root = np.linalg.cholesky((X.T * w) @ X / w.sum() + (min(damping, 1.0) + 1e-10) * np.eye(p))
     mixing = np.linalg.qr(np.random.default_rng(seed).standard_normal((p, min(p, _SKETCH))))[0]
     sketch = solve_triangular(root.T, mixing).T
     mean = np.average(((X @ sketch.T) ** 2).sum(axis=1), weights=w)
-    return SketchedReach(sketch / np.sqrt(mean))
+    return SketchedLeverage(sketch / np.sqrt(mean))

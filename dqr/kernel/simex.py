@@ -12,7 +12,7 @@ import numpy as np
 
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
-from dqr.kernel.passes import with_noise
+from dqr.kernel.row_functions import with_noise
 from dqr.typing import Floats
 
 _ADDED = np.array([0.5, 1.0, 1.5, 2.0])  # times the errors' variance

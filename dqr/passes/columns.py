@@ -6,17 +6,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace, product, to_host
+from dqr.arrays import as_float, asarray_like, namespace, product, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.draws import row_bits
 from dqr.blocks.resampling import Resampler
-from dqr.engine.rows import take_numbered
+from dqr.engine.numbering import take_numbered
 from dqr.passes.moments import Moments, column_moments
 from dqr.typing import Array, Floats, Indices
 
 
-class PackedSlopes(NamedTuple):
-    """A slope of the check loss for each numbered row. Most take one bit: their side."""
+class PackedDual(NamedTuple):
+    """A subgradient of the check loss for each numbered row. Most take one bit: their side."""
 
     tau: float
     below: Array
@@ -48,43 +48,46 @@ class OnColumns(NamedTuple):
         return tuple(each.answer(block.select(columns), [each])[0] for each, columns in requests)
 
 
-def column_pulls(block: Block, slopes: Sequence[PackedSlopes]) -> tuple[Floats, Floats]:
-    """The sums of w slope x and of w slope y, for each set of slopes."""
-    pulls = beside(np.zeros((len(slopes), block.X.n_columns)), block.y)
-    y_pulls = beside(np.zeros(len(slopes)), block.y)
-    for _, tile in block.tiles(len(slopes)):
+def column_gradients(block: Block, duals: Sequence[PackedDual]) -> tuple[Floats, Floats]:
+    """The sums of w dual x and of w dual y, for each of the duals."""
+    gradients = asarray_like(np.zeros((len(duals), block.X.n_columns)), block.y)
+    y_sums = asarray_like(np.zeros(len(duals)), block.y)
+    for _, tile in block.tiles(len(duals)):
         rows = tile.first_row, tile.first_row + tile.n_rows
-        values = tile.weigh(beside(np.array([each.unpack(*rows) for each in slopes]), block.y))
-        pulls += tile.X.project(values)
-        y_pulls += product(values, tile.y)
-    x_sums, y_sums = to_host(pulls, y_pulls)
+        values = tile.weigh(asarray_like(np.array([each.unpack(*rows) for each in duals]), block.y))
+        gradients += tile.X.rmatvec(values)
+        y_sums += product(values, tile.y)
+    x_sums, y_sums = to_host(gradients, y_sums)
     return x_sums, y_sums
 
 
 def centred_squares(block: Block, columns: Indices, mean: Floats) -> tuple[Floats, Floats]:
     """The sums of w (x - mean) and of its square, for some columns that are not the intercept."""
-    totals = beside(np.zeros((2, len(columns))), block.y)
+    totals = asarray_like(np.zeros((2, len(columns))), block.y)
     for _, tile in block.tiles(len(columns)):
-        centred = (tile.X.select(columns).dense(tile.y) - beside(mean, tile.y)).T
+        centred = (tile.X.select(columns).dense(tile.y) - asarray_like(mean, tile.y)).T
         totals += namespace(totals).stack([tile.total(centred), tile.total(centred * centred)])
     shifts, squares = to_host(totals)[0]
     return shifts, squares
 
 
-def chance_pulls(
+def null_gradients(
     block: Block, rows: Indices, taus: Floats, resampler: Resampler, keys: Array
 ) -> tuple[Floats, Moments] | None:
     """Sums of w slope x over the numbered `rows`, when each lies below with chance tau.
 
     They are (quantiles, draws, columns), and come with those rows' moments under squared weights.
     """
-    # Each row's random bits ride along as its group.
-    chosen = take_numbered(block._replace(groups=row_bits(block, resampler.seed)), rows)
+    chosen = take_numbered(block.with_columns(bits=row_bits(block, resampler.seed)), rows)
     if not chosen.n_rows:
         return None
-    pulls = beside(np.zeros((len(taus), len(keys), block.X.n_columns)), block.y)
+    gradients = asarray_like(np.zeros((len(taus), len(keys), block.X.n_columns)), block.y)
     for _, tile in chosen.tiles(len(keys) // 4):
-        exponentials = resampler.weights(tile.groups, keys)
+        exponentials = resampler.weights(tile.columns["bits"], keys)
         for k, tau in enumerate(taus.tolist()):
-            pulls[k, ...] += tile.X.project(tile.weigh(tau - as_float(exponentials > -log(tau))))
-    return to_host(pulls)[0], column_moments(chosen._replace(w=chosen.weights() ** 2))
+            gradients[k, ...] += tile.X.rmatvec(
+                tile.weigh(tau - as_float(exponentials > -log(tau)))
+            )
+    return to_host(gradients)[0], column_moments(
+        chosen.with_columns(sample_weight=chosen.weights() ** 2)
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace, to_host
+from dqr.arrays import as_float, asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
 from dqr.blocks.matrix import Matrix
@@ -28,12 +28,12 @@ def crossing_sums(
 ) -> CrossingSums:
     """`order` lists the fits from the lowest quantile up. Rounding makes no row cross or fall."""
     xp, usual = namespace(block.y), _usual_size(block.y)
-    below, n_crossing = beside(np.zeros(len(order)), block.y), beside(0.0, block.y)
+    below, n_crossing = asarray_like(np.zeros(len(order)), block.y), asarray_like(0.0, block.y)
     for tile, fitted in _fitted_tiles(block, curves, names):
         noise = _ROUNDING * (xp.abs(fitted) + usual)
         below += tile.total(as_float(tile.y < fitted - noise))
         low, high = (
-            xp.take(fitted + side * noise, beside(order, fitted), axis=0) for side in (-1, 1)
+            xp.take(fitted + side * noise, asarray_like(order, fitted), axis=0) for side in (-1, 1)
         )
         n_crossing += xp.sum(as_float(xp.any(high[1:, :] < low[:-1, :], axis=0)))
     below, weight, n_crossing = to_host(below, xp.sum(block.weights()), n_crossing)

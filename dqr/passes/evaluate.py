@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dqr.arrays import beside, namespace, to_host
+from dqr.arrays import asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
 from dqr.blocks.matrix import Matrix
@@ -27,14 +27,14 @@ class Linear(NamedTuple):
     params: Floats
 
     def predict(self, X: Matrix, like: Array) -> Array:
-        return X.predict(beside(self.params, like))
+        return X.matvec(asarray_like(self.params, like))
 
 
 @np.errstate(all="ignore")
 def total_loss(block: Block, curves: Curves, loss: Any, names: Sequence[str]) -> Sequence[Floats]:
     """Each fit's summed loss, and the sum of the weights."""
     xp, n_fits = namespace(block.y), len(curves.params)
-    losses = beside(np.zeros(n_fits), block.y)
+    losses = asarray_like(np.zeros(n_fits), block.y)
     for _, tile in block.tiles(n_fits):
         losses += tile.total(loss.value(tile.y - curves.predict(tile.X, tile.y)))
     losses, weight = to_host(losses, xp.sum(block.weights()))
@@ -49,7 +49,7 @@ def predict_tile(X: Matrix, like: Array, curves: Curves, ranks: Array | None) ->
     if ranks is None:
         return values
     xp = namespace(like)
-    return xp.take(xp.sort(values, axis=0), beside(ranks, like), axis=0)
+    return xp.take(xp.sort(values, axis=0), asarray_like(ranks, like), axis=0)
 
 
 def interval_tile(
@@ -63,9 +63,9 @@ def interval_tile(
     xp, ends = namespace(like), []
     used = X.dense(like) != 0
     for k in range(len(params)):
-        fitted = X.predict(beside(params[k : k + 1], like))[0, :]
-        stderr = xp.sqrt(xp.sum(X.predict(beside(roots[k], like)) ** 2, axis=0))
-        by_column = beside(np.where(unknown[k], np.nan, multiples[k]), like)
+        fitted = X.matvec(asarray_like(params[k : k + 1], like))[0, :]
+        stderr = xp.sqrt(xp.sum(X.matvec(asarray_like(roots[k], like)) ** 2, axis=0))
+        by_column = asarray_like(np.where(unknown[k], np.nan, multiples[k]), like)
         margin = stderr * xp.max(xp.where(used, by_column, 0.0), axis=1)
         ends += [fitted - margin, fitted + margin]
     return xp.stack(ends)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqr.arrays import beside, namespace, product, to_host, weighted_gram, where_true
+from dqr.arrays import asarray_like, namespace, to_host, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.draws import row_uniforms
 from dqr.losses import Smooth, stack
@@ -38,21 +38,21 @@ class Expand(NamedTuple):
     def answer(block: Block, requests: Sequence["Expand"]) -> tuple[Expansion, ...]:
         xp, like = namespace(block.y), block.y
         loss = stack([request.loss for request in requests])
-        centres = beside(np.array([request.centre for request in requests]), like)
+        centres = asarray_like(np.array([request.centre for request in requests]), like)
         losses, gradients = xp.zeros_like(centres[:, 0]), xp.zeros_like(centres)
         bases = {
-            k: beside(request.basis, like)
+            k: asarray_like(request.basis, like)
             for k, request in enumerate(requests)
             if request.basis is not None
         }
-        hessians = {k: beside(np.zeros((b.shape[1],) * 2), like) for k, b in bases.items()}
+        hessians = {k: asarray_like(np.zeros((b.shape[1],) * 2), like) for k, b in bases.items()}
         thinned = [k for k in bases if requests[k].rate < np.inf]
         written_out = block.X.n_columns // 4 if bases else 0  # a Hessian's rows are made dense
         for _, tile in block.tiles(max(len(requests), written_out)):
             values, slopes, curvatures = loss.derivatives(tile.residuals(centres))
             losses += tile.total(values)
-            gradients -= tile.X.project(tile.weigh(slopes))
-            keys = row_uniforms(tile, _THINNING_SEED) / tile.reach if thinned else None
+            gradients -= tile.X.rmatvec(tile.weigh(slopes))
+            keys = row_uniforms(tile, _THINNING_SEED) / tile.leverage if thinned else None
             for k, basis in bases.items():
                 weights = tile.weigh(curvatures[k, :])
                 hessians[k] += _hessian(tile, weights, basis, keys, float(requests[k].rate))
@@ -69,5 +69,5 @@ def _hessian(tile: Block, weights: Array, basis: Array, keys: Array, rate: float
     rows = where_true(weights != 0 if rate == np.inf else keys < rate * xp.abs(weights))
     weights = xp.take(weights, rows)
     if rate < np.inf:
-        weights /= xp.minimum(rate * xp.abs(weights) * xp.take(tile.reach, rows), 1.0)
-    return weighted_gram(product(tile.X.take(rows).dense(tile.y), basis), weights)
+        weights /= xp.minimum(rate * xp.abs(weights) * xp.take(tile.leverage, rows), 1.0)
+    return tile.X.take(rows).gram(weights, basis)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqr.arrays import beside, namespace, to_host
+from dqr.arrays import asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.matrix import Matrix
 from dqr.typing import Floats
@@ -28,12 +28,12 @@ def column_moments(block: Block, also: TileVisitor | None = None) -> Moments:
     """`also` visits each tile while it is in cache."""
     xp, X = namespace(block.y), block.X.without_intercept()
     w = block.weights()[None, :]
-    sums = beside(np.zeros((1, X.n_columns)), w)
+    sums = asarray_like(np.zeros((1, X.n_columns)), w)
     squares = xp.zeros_like(sums)
     for rows, tile in X.tiles(w, copies=5) if X.forms else ():
         squared = tile.squared()
-        squares += squared.project(w[:, rows])
-        sums += tile.project(w[:, rows])
+        squares += squared.rmatvec(w[:, rows])
+        sums += tile.rmatvec(w[:, rows])
         if also is not None:
             also(rows, tile, squared)
     scalars = xp.stack([xp.sum(w), block.total(w[0, :]), block.total(xp.abs(block.y))])

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import beside, namespace, to_host
+from dqr.arrays import asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.losses import RankScores
+from dqr.passes.brackets import Sorted
 from dqr.passes.expansion import Expand, Expansion
-from dqr.passes.order import Sorted
 from dqr.passes.residuals import residuals_of
 from dqr.typing import Array, Floats
 
@@ -31,7 +31,7 @@ class Grid(NamedTuple):
         xp = namespace(residuals)
         rows = Sorted.of(xp.asinh(residuals / self.scale), w)
         moments = xp.cumulative_sum(rows.values * rows.weights, include_initial=True)
-        ends = xp.searchsorted(rows.values, beside(self.edges, residuals))
+        ends = xp.searchsorted(rows.values, asarray_like(self.edges, residuals))
         weight, moment = to_host(xp.take(rows.weight_before, ends), xp.take(moments, ends))
         inside = (self.edges[1:] * np.diff(weight) - np.diff(moment)) / np.diff(self.edges)
         return weight[:-1] + inside

@@ -10,19 +10,19 @@ from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
 from dqr.blocks.resampling import Resampler
 from dqr.passes.residuals import residuals_of
-from dqr.passes.rows import Held
+from dqr.passes.retained import Retained
+from dqr.passes.sampling import retain
 from dqr.passes.scores import Slopes, replicate_sums
-from dqr.passes.survey import hold
 from dqr.typing import Array, Floats
 
 
-class SharedBands(NamedTuple):
+class SharedActiveRows(NamedTuple):
     x_totals: Floats  # (replicates, columns)
     x_below: Floats  # (replicates, fits, columns)
-    bands: tuple[Held, ...]  # by fit; notes are (residual, unit)
+    retained: tuple[Retained, ...]  # by fit, with each row's "residual" and resampling "unit"
 
 
-def shared_bands(
+def shared_active_rows(
     block: Block,
     params: Floats,
     noise: Floats,
@@ -30,34 +30,36 @@ def shared_bands(
     capacity: int,
     resampler: Resampler,
     keys: Array,
-) -> SharedBands:
-    """One band around each fit, and for every replicate the sums that make its pseudo-rows."""
+) -> SharedActiveRows:
+    """The rows near each fit, and for every replicate the sums that make its pseudo-rows."""
     xp, units = namespace(block.y), as_float(resampler.units(block))
-    bands = []
+    near = []
     for k, width in enumerate(widths):
         residuals = residuals_of(block, params[k])
-        notes = xp.stack([residuals, units], axis=1)
-        bands.append(hold(block, xp.abs(residuals) / block.reach, notes, float(width), capacity))
+        distances = xp.abs(residuals) / block.leverage
+        near.append(
+            retain(block, distances, float(width), capacity, residual=residuals, unit=units)
+        )
     # With tau = 0 the slope is -1 below a fit, and with no row below it is tau everywhere.
     n_fits = len(params)
     sides = Slopes(params[[0, *range(n_fits)]], np.eye(n_fits + 1)[0], np.append(np.inf, noise))
     sums = replicate_sums(block, sides, resampler, keys)
-    return SharedBands(sums[:, 0], -sums[:, 1:], tuple(bands))
+    return SharedActiveRows(sums[:, 0], -sums[:, 1:], tuple(near))
 
 
 def little_samples(
     block: Block, share: float, n_samples: int, capacity: int, resampler: Resampler
-) -> tuple[Held, ...]:
-    """Independent samples of whole clusters, or of rows by reach. Notes are (chance, unit)."""
+) -> tuple[Retained, ...]:
+    """Independent samples of whole clusters, or of rows by leverage."""
     xp = namespace(block.y)
-    chance = share * (block.reach if block.groups is None else xp.ones_like(block.y))
-    notes = xp.stack([chance, as_float(resampler.units(block))], axis=1)
+    chance = share * (block.leverage if block.groups is None else xp.ones_like(block.y))
+    columns = {"chance": chance, "unit": as_float(resampler.units(block))}
     draws = (
         resampler._replace(seed=derive_seed(resampler.seed, "sample", i)).units(block)
         for i in range(n_samples)
     )
     return tuple(
-        hold(block, as_float(bits) / 2**32 / chance, notes, 1.0, capacity) for bits in draws
+        retain(block, as_float(bits) / 2**32 / chance, 1.0, capacity, **columns) for bits in draws
     )
 
 
@@ -79,4 +81,6 @@ class Reweighted(NamedTuple):
 def reweighted(block: Block, resampler: Resampler, key: Array, units: Array = None) -> Block:
     """Under one replicate's weights. Callers with many replicates make the `units` once."""
     weights = resampler.weights(resampler.units(block) if units is None else units, key)[0, :]
-    return block._replace(w=block.weigh(namespace(weights).maximum(weights, 1e-100)))  # positive
+    return block.with_columns(
+        sample_weight=block.weigh(namespace(weights).maximum(weights, 1e-100))
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace, to_host, where_true
+from dqr.arrays import as_float, asarray_like, namespace, to_host, where_true
 from dqr.blocks.block import Block
 from dqr.typing import Array, Floats
 
@@ -14,7 +14,7 @@ _MOST_VALUES = 2**22
 
 def residuals_of(block: Block, params: Floats) -> Array:
     """Of one fit."""
-    fit = beside(params[None, :], block.y)
+    fit = asarray_like(params[None, :], block.y)
     return namespace(fit).concat([tile.residuals(fit)[0, :] for _, tile in block.tiles()])
 
 
@@ -56,11 +56,14 @@ def residual_spread(
     # With very many rows, values are rounded to a fine grid. That bounds a tally at any size.
     resolution = 2.0**-44 if n_rows < 4 * _MOST_VALUES else 1 / _MOST_VALUES
     xp, like = namespace(block.y), block.y
-    (n_fits, n_brackets, _), edges = brackets.shape, beside(brackets[..., None], like)
+    (n_fits, n_brackets, _), edges = brackets.shape, asarray_like(brackets[..., None], like)
     params, middles, noise = (
-        beside(each, like) for each in (params, middles[:, None], noise[:, None])
+        asarray_like(each, like) for each in (params, middles[:, None], noise[:, None])
     )
-    sums, below = beside(np.zeros((3, n_fits)), like), beside(np.zeros((n_brackets, n_fits)), like)
+    sums, below = (
+        asarray_like(np.zeros((3, n_fits)), like),
+        asarray_like(np.zeros((n_brackets, n_fits)), like),
+    )
     found = []
     for _, tile in block.tiles(n_fits):
         residuals = tile.residuals(params)
@@ -74,9 +77,11 @@ def residual_spread(
             values = xp.take(xp.reshape(residuals, (-1,)), inside)
             found.append(xp.stack([which, values, xp.take(tile.weights(), inside % tile.n_rows)]))
 
-    sums, below, held = to_host(sums, below, xp.concat(found, axis=1))
-    held = held[:, np.argsort(held[0], kind="stable")]
-    pieces = np.split(held, np.searchsorted(held[0], np.arange(1, n_fits * n_brackets)), axis=1)
+    sums, below, retained = to_host(sums, below, xp.concat(found, axis=1))
+    retained = retained[:, np.argsort(retained[0], kind="stable")]
+    pieces = np.split(
+        retained, np.searchsorted(retained[0], np.arange(1, n_fits * n_brackets)), axis=1
+    )
 
     def tally(k: int, j: int) -> Tally:
         _, values, weights = pieces[k * n_brackets + j]

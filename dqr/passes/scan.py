@@ -1,7 +1,7 @@
 """Passes around a fit: sum the rows by side, and find those that are near it.
 
 Every request in a batch shares one sweep of the block. `Newton` reduces the near rows to X'WX
-where they lie, and `Band` brings them to the client.
+where they lie, and `ActiveRows` brings them to the client.
 """
 
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqr.arrays import as_float, beside, namespace, product, take_rows, to_host, where_true
+from dqr.arrays import as_float, asarray_like, namespace, take_rows, to_host, where_true
 from dqr.blocks.block import Block
-from dqr.passes.rows import Held, Rows, cut_off, gather
+from dqr.passes.retained import Retained, Rows, cut_off, gather
 from dqr.typing import Array, Floats
 
 
 class Sides(NamedTuple):
     """Weighted sums over the rows below a fit, and over those above it."""
 
-    x_below: Floats  # the sum above follows from the survey's total
+    x_below: Floats  # the sum above follows from the summary's total
     residual_below: float
     residual_above: float
 
@@ -33,9 +33,9 @@ class Curvature(NamedTuple):
     n_near: int
 
 
-class BandRows(NamedTuple):
+class ActiveSample(NamedTuple):
     sides: Sides
-    held: Held  # keys are distances from the fit; notes are residuals, whose sign is the side
+    retained: Retained  # by distance from the fit, with a "residual" whose sign is the side
 
 
 class Newton(NamedTuple):
@@ -55,63 +55,64 @@ class Newton(NamedTuple):
     def answer(block: Block, requests: Sequence["Newton"]) -> tuple[Curvature, ...]:
         xp = namespace(block.y)
         sums, near = _scan(block, requests)
-        basis = beside(requests[0].basis, block.y)
+        basis = asarray_like(requests[0].basis, block.y)
         hessians = []
         for request, (rows, residuals) in zip(requests, near, strict=True):
-            X, _, w = gather(block, rows)
-            Z = product(X, basis)
-            window = xp.minimum(take_rows(block.reach, rows) * request.width, request.widest)
-            Z *= xp.sqrt(0.5 * w / xp.maximum(window, xp.abs(residuals)))[:, None]
-            hessians.append(product(Z.T, Z))
+            chosen = block.take(rows)
+            window = xp.minimum(take_rows(block.leverage, rows) * request.width, request.widest)
+            weights = chosen.weigh(0.5 / xp.maximum(window, xp.abs(residuals)))
+            hessians.append(chosen.X.gram(weights, basis))
         *sums, stacked = to_host(*sums, xp.stack(hessians))
         counts = (rows.shape[0] for rows, _ in near)
         return tuple(map(Curvature, map(Sides, *sums), stacked, counts))
 
 
-class Band(NamedTuple):
+class ActiveRows(NamedTuple):
     centre: Floats
     width: float
     capacity: int
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["Band"]) -> tuple[BandRows, ...]:
+    def answer(block: Block, requests: Sequence["ActiveRows"]) -> tuple[ActiveSample, ...]:
         sums, near = _scan(block, requests)
         limits, columns = [], []
         for request, (rows, residuals) in zip(requests, near, strict=True):
-            keys = abs(residuals) / take_rows(block.reach, rows)
+            keys = abs(residuals) / take_rows(block.leverage, rows)
             limits.append(cut_off(keys, request.width, request.capacity))
             if limits[-1] < request.width:
                 keep = keys < limits[-1]
                 rows, keys, residuals = rows[keep], keys[keep], residuals[keep]
             columns += [*gather(block, rows), keys, residuals]
         x_below, below, above, *columns = to_host(*sums, *columns)
-        held = [
-            Held([Rows(*columns[5 * k : 5 * k + 5])], limits[k], request.capacity)
-            for k, request in enumerate(requests)
+        retained = [
+            Retained([Rows(X, y, w, key, {"residual": residuals})], limit, request.capacity)
+            for request, limit, X, y, w, key, residuals in zip(
+                requests, limits, *(columns[k::5] for k in range(5)), strict=True
+            )
         ]
-        return tuple(map(BandRows, map(Sides, x_below, below, above), held))
+        return tuple(map(ActiveSample, map(Sides, x_below, below, above), retained))
 
 
 def _scan(
-    block: Block, requests: Sequence[Newton] | Sequence[Band]
+    block: Block, requests: Sequence[Newton] | Sequence[ActiveRows]
 ) -> tuple[list[Array], list[tuple[Array, Array]]]:
     """The fields of `Sides`, stacked, and each request's near rows with their residuals."""
     xp, n_problems = namespace(block.y), len(requests)
-    centres = beside(np.array([request.centre for request in requests]), block.y)
-    widths = beside([[request.width] for request in requests], block.y)
+    centres = asarray_like(np.array([request.centre for request in requests]), block.y)
+    widths = asarray_like([[request.width] for request in requests], block.y)
     x_below = xp.zeros_like(centres)
     below, above = xp.zeros_like(widths[:, 0]), xp.zeros_like(widths[:, 0])
     places, values = [], []
     for rows, tile in block.tiles(n_problems):
         residuals = tile.residuals(centres)
-        x_below += tile.X.project(tile.weigh(as_float(residuals < 0)))
+        x_below += tile.X.rmatvec(tile.weigh(as_float(residuals < 0)))
         # Each side has its own sum, or an outlier on one would drown the other in rounding.
         under = xp.minimum(residuals, 0.0)
         below += tile.total(under)
         distances = residuals - under
         above += tile.total(distances)
         distances -= under
-        distances /= tile.reach
+        distances /= tile.leverage
         near = where_true(distances < widths)
         values.append(xp.take(xp.reshape(residuals, (-1,)), near))
         if n_problems > 1:
@@ -131,7 +132,7 @@ def _by_problem(
     xp = namespace(places)
     order = xp.argsort(places, stable=True)
     places, values = xp.take(places, order), xp.take(values, order)
-    starts = beside(np.arange(n_problems + 1) * n_rows, places)
+    starts = asarray_like(np.arange(n_problems + 1) * n_rows, places)
     (edges,) = to_host(as_float(xp.searchsorted(places, starts)))
     return [
         (places[start:stop] - k * n_rows, values[start:stop])

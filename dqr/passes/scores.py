@@ -7,7 +7,7 @@ import numpy as np
 
 from dqr.arrays import (
     as_float,
-    beside,
+    asarray_like,
     download,
     namespace,
     product,
@@ -18,7 +18,7 @@ from dqr.arrays import (
 from dqr.blocks.block import Block
 from dqr.blocks.resampling import Resampler
 from dqr.losses import Smooth
-from dqr.passes.curvature import ByRow
+from dqr.passes.densities import ByRow
 from dqr.typing import Array, Floats
 
 
@@ -30,7 +30,7 @@ class Slopes(NamedTuple):
     noise: Floats
 
     def of(self, tile: Block) -> Array:
-        params, taus, noise = (beside(each, tile.y) for each in self)
+        params, taus, noise = (asarray_like(each, tile.y) for each in self)
         return taus[:, None] - as_float(tile.residuals(params) < -noise[:, None])
 
 
@@ -39,7 +39,7 @@ class SmoothSlopes(NamedTuple):
     loss: Smooth
 
     def of(self, tile: Block) -> Array:
-        return self.loss.slope(tile.residuals(beside(self.params, tile.y)))
+        return self.loss.slope(tile.residuals(asarray_like(self.params, tile.y)))
 
 
 class SquaredSlopes(NamedTuple):
@@ -55,7 +55,9 @@ class SquaredSlopes(NamedTuple):
 def factor_moments(block: Block, slopes: ByRow, curvature: ByRow) -> Sequence[Floats]:
     """The weighted sums of the curvatures by fit, and of the slopes' products by pair of fits."""
     n_fits = len(slopes.params)
-    sums, products = (beside(np.zeros(shape), block.y) for shape in (n_fits, (n_fits, n_fits)))
+    sums, products = (
+        asarray_like(np.zeros(shape), block.y) for shape in (n_fits, (n_fits, n_fits))
+    )
     for _, tile in block.tiles(n_fits):
         sums += tile.total(curvature.of(tile))
         products += weighted_gram(slopes.of(tile).T, tile.weights())
@@ -77,7 +79,7 @@ def replicate_sums(block: Block, slopes: ByRow, resampler: Resampler, keys: Arra
     The weights exist for one tile at a time.
     """
     shape = (len(keys), len(slopes.params), block.X.n_columns)
-    total = beside(np.zeros((shape[0], shape[1] * shape[2])), block.y)
+    total = asarray_like(np.zeros((shape[0], shape[1] * shape[2])), block.y)
     for _, tile in block.tiles(max(shape[0], shape[1] * shape[2])):
         weights = resampler.weights(resampler.units(tile), keys)
         total += product(weights, _scaled_rows(tile, slopes.of(tile)))
@@ -96,13 +98,13 @@ def cluster_scores(
     xp, n_fits, p = namespace(block.y), len(slopes.params), block.X.n_columns
     # Sorted by cluster, a sum is a difference of running totals, which any array library has.
     order = xp.argsort(block.groups, stable=False)
-    matrix = beside(basis, block.y)
+    matrix = asarray_like(basis, block.y)
     ids, sums = [np.empty(0, np.int64)], [np.empty((0, n_fits * basis.shape[1]))]
     step = 2**22 // p + 1  # rows copied at a time
     pieces = (order[i : min(i + step, block.n_rows)] for i in range(0, block.n_rows, step))
     for _, tile in (each for rows in pieces for each in block.take(rows).tiles(n_fits * p)):
         running = xp.cumulative_sum(_scaled_rows(tile, slopes.of(tile), matrix), axis=0)
-        last = xp.concat([tile.groups[1:] != tile.groups[:-1], beside([True], tile.y)])
+        last = xp.concat([tile.groups[1:] != tile.groups[:-1], asarray_like([True], tile.y)])
         ends = xp.nonzero(last)[0]
         ids.append(download(xp.take(tile.groups, ends)))
         sums.append(np.diff(to_host(take_rows(running, ends))[0], axis=0, prepend=0))

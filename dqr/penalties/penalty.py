@@ -22,6 +22,10 @@ class Penalty(NamedTuple):
     ends: Floats | None = None  # None if it is convex
     taper: float = 0.0
 
+    @classmethod
+    def none(cls, scales: Floats) -> Self:
+        return cls(scales, np.zeros_like(scales), np.zeros_like(scales))
+
     @property
     def is_convex(self) -> bool:
         return self.ends is None
@@ -65,18 +69,20 @@ class Penalty(NamedTuple):
         kept = np.maximum(1 - step * self.strengths / (self.norms(u) + 1e-300), 0.0)
         return kept * u / (1 + step * self.ridge) + 0.0
 
-    def pressure(self, gradient: Floats) -> Floats:
-        """How hard the loss pulls each group away from zero. It stays there up to 1."""
-        pull, free = self.norms(gradient / self.scales), self.strengths == 0
-        return np.where(free, np.inf, pull / np.where(free, 1.0, self.strengths))
+    def kkt_ratio(self, gradient: Floats) -> Floats:
+        """norm(gradient) / strength, by group. Zero is optimal for a group where it is up to 1."""
+        descent, free = self.norms(gradient / self.scales), self.strengths == 0
+        return np.where(free, np.inf, descent / np.where(free, 1.0, self.strengths))
 
-    def imbalance(self, params: Floats, gradient: Floats) -> Floats:
-        """The part of the loss's pull that a convex penalty does not hold. Zero at the optimum."""
+    def kkt_residual(self, params: Floats, gradient: Floats) -> Floats:
+        """The negative gradient less the nearest subgradient of the penalty: 0 at the optimum."""
         u = self.scales * params
-        pull, sizes = gradient / self.scales - self.ridge * u, self.norms(u)
-        along = np.where(sizes > 0, u, pull)
-        held = np.where(sizes > 0, self.strengths, np.minimum(self.strengths, self.norms(pull)))
-        return self.scales * (pull - held * (along / (self.norms(along) + 1e-300)))
+        descent, sizes = gradient / self.scales - self.ridge * u, self.norms(u)
+        along = np.where(sizes > 0, u, descent)
+        balanced = np.where(
+            sizes > 0, self.strengths, np.minimum(self.strengths, self.norms(descent))
+        )
+        return self.scales * (descent - balanced * (along / (self.norms(along) + 1e-300)))
 
     @property
     def _span(self) -> Floats:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
-from dqr.arrays import beside, namespace, where_true
+from dqr.arrays import asarray_like, namespace, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
 from dqr.blocks.resampling import Resampler
 from dqr.engine.dataset import Dataset
-from dqr.engine.rows import collect
+from dqr.engine.numbering import collect
 from dqr.options import check_seed
 from dqr.typing import Array
 
@@ -55,7 +55,7 @@ class Listed(NamedTuple):
 
     def rows_of(self, block: Block) -> Block:
         xp, (byte, bit) = namespace(block.y), divmod(block.first_row, 8)
-        bits = beside(self.bits[byte : byte + block.n_rows // 8 + 2], block.y)
+        bits = asarray_like(self.bits[byte : byte + block.n_rows // 8 + 2], block.y)
         places = xp.arange(bit, bit + block.n_rows, device=block.y.device)
         mask = (xp.astype(xp.take(bits, places >> 3), xp.int64) >> (places & 7)) & 1
         return block.take(where_true(mask != 0))

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dqr.engine.dataset import Dataset
-from dqr.engine.problems import n_solvers
+from dqr.engine.jobs import n_solvers
 from dqr.engine.views import is_small, map_fits
 from dqr.passes.moments import column_moments
 from dqr.selection.folds import Fold
-from dqr.solvers import plan
+from dqr.solvers import tuning
 from dqr.typing import Floats, Mask
 
 
@@ -45,10 +45,8 @@ def run_trials(
     n_pieces = -(-4 * n_solvers() // (len(groups) * len(folds))) if is_small(data, n_bytes) else 1
     pieces = [piece for group in groups for piece in _split(group, n_pieces)]
     jobs = [partial(_trial, piece, fold) for piece in pieces for fold in folds]
-    # A fit's need of memory grows with the square of its columns, unless it has a working set.
-    limit = plan.max_columns()
-    room = (limit // n_columns) ** 2 if n_columns <= limit else len(folds)
-    results = map_fits(data, jobs, n_bytes, room)
+    # Columns that are too many for a single fit mean a working set, which needs far less memory.
+    results = map_fits(data, jobs, n_bytes, tuning.fits_at_once(n_columns) or len(folds))
     by_piece = []
     for start in range(0, len(results), len(folds)):
         losses, converged, absent, seconds = zip(*results[start : start + len(folds)], strict=True)

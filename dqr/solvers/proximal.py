@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from dqr.penalties.penalty import Penalty
-from dqr.solvers.small.descent import coordinate_descent
+from dqr.solvers.coordinate_descent import coordinate_descent
 from dqr.typing import Floats
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dqr.blocks.block import Block
-from dqr.passes.rows import Rows
+from dqr.passes.retained import Retained
 from dqr.typing import Floats
 
 
@@ -17,11 +17,12 @@ class Sample(NamedTuple):
     y: Floats
     w: Floats
     chance: Floats  # not capped at 1
-    key: Floats
+    key: Floats  # uniform over the chance, so that those under any bound are a sample too
 
     @classmethod
-    def of(cls, rows: Rows, limit: float) -> Self:
-        return cls(rows.X, rows.y, rows.w, rows.note * limit, rows.key / limit)
+    def of(cls, drawn: Retained) -> Self:
+        X, y, w, key, columns = drawn.drain()
+        return cls(X, y, w, columns["chance"] * drawn.limit, key / drawn.limit)
 
     @classmethod
     def whole(cls, blocks: Sequence[Block]) -> Self:
@@ -49,5 +50,7 @@ class Sample(NamedTuple):
 
     def joined(self, X: Floats, y: Floats, w: Floats) -> Self:
         """With more rows, which stand for themselves alone."""
+        if not len(y):
+            return self
         more = (X, y, w, np.full(len(y), np.inf), np.zeros(len(y)))
         return type(self)(*map(np.concatenate, zip(self, more, strict=True)))

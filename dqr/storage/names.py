@@ -7,15 +7,15 @@ renamed. A new field needs a default, and a renamed one needs a `Codec` that kee
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from dqr.data.designs import Design, Factor, Numbers, WholeArray
+from dqr.data.estimable import Aliasing
 from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
 from dqr.kernel.features import KernelCurves, Nystrom
 from dqr.losses import Check
-from dqr.passes.estimable import Aliasing
 from dqr.passes.evaluate import Linear
 from dqr.storage.codec import Codec, record
-from dqr.storage.estimators import ESTIMATOR
+from dqr.storage.fitted_models import ESTIMATOR
 from dqr.storage.formulas import FORMULA_TERMS, RESPONSE
 from dqr.storage.values import VALUES
 

@@ -26,7 +26,7 @@ from dqr.data.formula.terms import (
     product_names,
 )
 from dqr.data.levels import Levels, holds_text, is_categorical
-from dqr.engine.dataset import Dataset, MemoryDataset
+from dqr.engine.dataset import Dataset
 
 # Lazy input with more rows than this has its knots placed from a sample of this size.
 SAMPLE_ROWS = 250_000
@@ -104,7 +104,7 @@ def _learn(
             maybe_factors=[each for each in maybe_factors if each != formula.response],
             learners=learners,
             max_levels=max_levels,
-            sample_size=np.inf if isinstance(data, MemoryDataset) else SAMPLE_ROWS,
+            sample_size=np.inf if data.passes_are_local else SAMPLE_ROWS,
         )
     )
     if statistics is None:

@@ -1,0 +1,51 @@
+"""Which new rows a fit with redundant columns can predict.
+
+If the training rows satisfy X c = 0, then b and b + t c fit them equally well. So x'b is
+determined, or estimable, only at rows with x'c = 0. An empty cell of an interaction and a dummy
+that was never 1 are such cases. All the vectors c are mixed into one with random weights, so that
+the test costs one product however many there are.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import asarray_like, namespace
+from dqr.blocks.matrix import Matrix
+from dqr.typing import Array, Floats
+
+_ROUNDING = 1e-12  # of x'c, beside the size of its terms
+_LARGEST = 1e100  # for the entries of c, whose squares must not overflow
+_MOST_NAMED = 5
+
+
+class Aliasing(NamedTuple):
+    direction: Floats  # c, scaled so that no training row has |x'c| over 1
+    redundant: tuple[str, ...]
+
+    @classmethod
+    def of(cls, null_space: Floats, mean_weight: float, redundant: Sequence[str]) -> Self:
+        """Each row c of `null_space` must be scaled so that training rows have w (x'c)^2 < 1."""
+        mix = np.random.default_rng(0).uniform(1, 2, len(null_space))
+        direction = np.sqrt(mean_weight) * (mix / mix.sum()) @ null_space
+        return cls(np.clip(direction, -_LARGEST, _LARGEST), tuple(redundant))
+
+    @property
+    def problem(self) -> str:
+        names = ", ".join(self.redundant[:_MOST_NAMED])
+        more = ", ..." if len(self.redundant) > _MOST_NAMED else ""
+        return (
+            "A row has a combination of values that the fit did not see, and so cannot determine: "
+            f"it depends on a column that was redundant in the training rows ({names}{more})."
+        )
+
+    @np.errstate(all="ignore")
+    def not_estimable(self, X: Matrix, like: Array) -> Array:
+        """A mask of the rows, on the device of `like`."""
+        xp, direction = namespace(like), asarray_like(self.direction[None, :], like)
+        mask = xp.zeros(X.n_rows, dtype=xp.bool, device=like.device)
+        for rows, tile in X.tiles(like):
+            size = xp.sqrt(tile.squared().matvec(direction**2))
+            mask[rows] = (xp.abs(tile.matvec(direction)) > 1 + _ROUNDING * size)[0, :]
+        return mask

@@ -1,0 +1,137 @@
+"""Leverage: how far a row lies from the others, measured from the diagonal of X'X alone.
+
+Let L^2 be 1 plus a row's squared distance from the mean, in standard deviations. Its leverage is
+
+    (1 + L^2 / p) / 2,
+
+which averages about 1. A row of a rare level or with an extreme x has a high leverage: it matters
+more to the fit, and the fit is less sure where it passes. So rows are sampled in proportion to
+leverage, and a row's distance from a fit is its residual over its leverage.
+
+By Cauchy-Schwarz a step moves a row's fit by at most L times the step's length in the same
+units, and L <= sqrt(p) leverage. That bound can prove that no inactive row changed sides.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dqr.arrays import asarray_like, namespace
+from dqr.blocks.block import Block
+from dqr.blocks.forms import Codes
+from dqr.blocks.matrix import Matrix
+from dqr.passes.moments import Moments, TileVisitor
+from dqr.typing import Array, Floats
+
+
+class Leverage(NamedTuple):
+    mean: Floats  # the centre; zero without an intercept
+    variance: Floats
+    # Combinations of columns with unit variance, which count in L like further columns. They
+    # show rows that stand out in no single column, such as those of a rare baseline level.
+    combinations: Floats
+
+    @classmethod
+    def of(cls, moments: Moments, intercept: bool) -> Self:
+        second = moments.squares / moments.weight
+        mean = moments.sums / moments.weight * intercept
+        if (mean[1:] ** 2 < 0.02 * second[1:]).all():
+            mean[1:] = 0.0  # any centre will do, and this one saves a product
+        # The floor keeps the rounding of one-sweep variances out of the result.
+        variance = np.maximum(second - mean**2, 1e-11 * second + 1e-30 * (second == 0))
+        variance[0] *= not intercept
+        return cls(mean, variance, np.empty((0, len(mean))))
+
+    def suits(self, exact: Self) -> bool:
+        """Whether this guess is about as good as the reach from exact moments."""
+        spread = exact.variance + (exact.mean - self.mean) ** 2
+        return bool(((spread <= 2 * self.variance) & (self.variance <= 2 * exact.variance)).all())
+
+    def attach(self, block: Block) -> Block:
+        return block.with_columns(leverage=self.of_rows(block.X, block.y))
+
+    def of_rows(self, X: Matrix, like: Array) -> Array:
+        leverage, fill = self.filler(X, like)
+        for rows, tile in X.without_intercept().tiles(like, copies=5):
+            fill(rows, tile, tile.squared())
+        return leverage
+
+    def filler(self, X: Matrix, like: Array) -> tuple[Array, TileVisitor]:
+        """An array for the reach of X's rows, and a function that fills it tile by tile."""
+        # Reach is a quadratic in x: squares @ x^2 + linear @ x + constant.
+        mean, variance = self.mean, self.variance
+        squares = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
+        linear, constant = -2 * mean * squares, 1 + X.n_columns + mean**2 @ squares
+        for form, columns in X.runs():
+            if isinstance(form, Codes) and form.has_baseline and X.intercept:
+                # A baseline has no column to stand out in, but may be as rare as any level.
+                share = max(1 - (variance + mean**2)[columns].sum(), 1e-9)
+                linear[columns] -= 1 / share - 1
+                constant += 1 / share - 1
+        has_linear = linear.any()
+        xp, halve, first = namespace(like), 0.5 / X.n_columns, int(X.intercept)
+        squares, linear = (
+            asarray_like(halve * terms[None, first:], like) for terms in (squares, linear)
+        )
+        combinations = asarray_like(np.sqrt(halve) * self.combinations, like)
+        leverage = xp.full(X.n_rows, float(halve * constant), dtype=xp.float64, device=like.device)
+
+        def fill(rows: slice, tile: Matrix, squared: Matrix) -> None:
+            total = squared.matvec(squares)
+            if has_linear:
+                total += tile.matvec(linear)
+            if len(self.combinations):
+                combined = tile._replace(intercept=X.intercept).matvec(combinations)
+                total += xp.sum(combined * combined, axis=0)
+            leverage[rows] += total[0, :]
+
+        return leverage, fill
+
+    def largest_move(self, steps: Floats) -> Floats:
+        """For each row of `steps`, an upper bound on |x'step| / reach over all the data."""
+        lengths = self._standardised(steps)
+        through: Array = np.zeros((len(steps), 0))
+        if len(self.combinations):
+            # Any part of a step may be charged to the combinations. This split costs least.
+            U = self._standardised(self.combinations)
+            through = np.linalg.solve(U @ U.T + np.eye(len(U)), U @ lengths.T).T
+            lengths = lengths - through @ U
+        return np.sqrt(len(self.mean) * ((lengths**2).sum(axis=1) + (through**2).sum(axis=1)))
+
+    def _standardised(self, steps: Floats) -> Floats:
+        return np.column_stack([steps @ self.mean, steps * np.sqrt(self.variance)])
+
+    def seeing(self, basis: Floats, most: int = 8) -> Self | None:
+        """With the combinations in which the columns nearly cancel, or None if there are none."""
+        standardised = self._standardised(basis.T)
+        inflation, directions = np.linalg.eigh(standardised @ standardised.T)
+        directions = directions[:, inflation > 20][:, -most:]
+        return self._replace(combinations=(basis @ directions).T) if directions.size else None
+
+
+class SketchedLeverage(NamedTuple):
+    """Leverage from a few random combinations of the columns, for columns made on demand.
+
+    `Leverage` needs every entry written out, which for m kernel features is m^2 operations a row.
+    This takes m. In exchange it bounds no step, so that a further pass certifies the fit.
+    """
+
+    sketch: Floats  # the squared norm of sketch @ x averages 1
+
+    def of_rows(self, X: Matrix, like: Array) -> Array:
+        xp, sketch = namespace(like), asarray_like(self.sketch, like)
+        leverage = xp.empty(X.n_rows, dtype=xp.float64, device=like.device)
+        for rows, tile in X.tiles(like, len(self.sketch)):
+            leverage[rows] = 0.5 + 0.5 * xp.sum(tile.matvec(sketch) ** 2, axis=0)
+        return leverage
+
+    def attach(self, block: Block) -> Block:
+        if block.leverage is not None:
+            return block
+        return block.with_columns(leverage=self.of_rows(block.X, block.y))
+
+    def largest_move(self, steps: Floats) -> Floats:
+        return np.full(len(steps), np.inf)
+
+    def seeing(self, basis: Floats) -> None:
+        """A sketch sees every combination already."""

@@ -1,0 +1,73 @@
+"""The linear algebra of an interior-point step, for a dense Z or a SciPy CSC array.
+
+Each function also has a compiled form for a dense Z, which the compiled driver calls instead.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.linalg import lapack
+
+from dqr.solvers import tuning
+from dqr.solvers.interior_point import linalg
+from dqr.solvers.interior_point.linalg import compiled_as
+from dqr.typing import Floats, Indices
+
+
+@compiled_as(linalg.weighted_gram)
+def gram(Z: Any, weights: Floats) -> Floats:
+    """Z diag(weights) Z', or at least its lower triangle. The array may be a little larger."""
+    if scipy.sparse.issparse(Z):
+        scaled = Z.copy()
+        scaled.data *= np.repeat(weights, np.diff(Z.indptr))
+        return np.ascontiguousarray((scaled @ Z.T).toarray().T)
+    if len(Z) < tuning.BLAS_COLUMNS:
+        return linalg.weighted_gram(Z, weights)
+    scaled = Z * np.sqrt(weights)
+    return np.dot(scaled, scaled.T)
+
+
+@compiled_as(linalg.cholesky)
+def factorise(A: Floats, p: int) -> None:
+    """As `linalg.cholesky`. LAPACK's blocked version is faster, but stops at a lost pivot."""
+    if p >= tuning.BLAS_COLUMNS:
+        U, failed = lapack.dpotrf(A[:p, :p].T, clean=False)
+        if not failed and (np.diag(U) ** 2 > linalg.LOST_PIVOT * np.diag(A)[:p]).all():
+            A[:p, :p] = U.T
+            A[range(p), range(p)] = 1 / np.diag(U)
+            return
+    linalg.cholesky(A, p)
+
+
+@compiled_as(linalg.combine_rows)
+def matvec(Z: Any, x: Floats, out: Floats) -> None:
+    """The fitted values x @ Z."""
+    out[:] = x @ Z
+
+
+@compiled_as(linalg.dot_rows)
+def rmatvec(Z: Any, values: Floats) -> Floats:
+    """Z @ values, for one value in each row of the regression."""
+    return np.dot(Z, values) if isinstance(Z, np.ndarray) else Z @ values
+
+
+def take(Z: Any, rows: Indices, scales: Floats | None = None, more: Floats | None = None) -> Any:
+    """Some rows of the regression, each times its scale, followed by `more` dense ones."""
+    if isinstance(Z, np.ndarray):
+        chosen = Z.take(rows, axis=1) if scales is None else Z.take(rows, axis=1) * scales
+        return chosen if more is None else np.concatenate([chosen, more], axis=1)
+    chosen = Z[:, rows] if scales is None else Z[:, rows] @ scipy.sparse.diags_array(scales)
+    parts = [chosen] if more is None else [chosen, scipy.sparse.csc_array(more)]
+    return scipy.sparse.hstack(parts, format="csc")
+
+
+def squared_norms(Z: Any, scales: Floats) -> Floats:
+    """For each row of the regression, the sum of `scales` times its squared entries."""
+    if isinstance(Z, np.ndarray):
+        return (
+            np.einsum("ji,ji,j->i", Z, Z, scales)
+            if np.ptp(scales)
+            else scales[0] * np.einsum("ji,ji->i", Z, Z)
+        )
+    return scales @ Z.power(2)

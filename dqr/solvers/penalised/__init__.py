@@ -1,1 +1,0 @@
-"""Solvers for a loss plus a penalty."""

@@ -1,0 +1,36 @@
+"""Quantiles of values that the client holds."""
+
+from typing import Any
+
+import numpy as np
+
+from dqr.typing import Floats
+
+
+def weighted_quantile(values: Floats, weights: Floats, levels: Any) -> Any:
+    """The least values under which those shares of the weight lie, and infinite outside (0, 1]."""
+    order = np.argsort(values)
+    ends = np.cumsum(np.append(0.0, weights[order]))
+    padded = np.concatenate([[-np.inf], values[order], [np.inf]])
+    return padded[np.searchsorted(ends, np.multiply(levels, ends[-1]))]
+
+
+def weighted_median(values: Floats, weights: Floats) -> float:
+    """Midway between the two middle values, if half the weight lies on each side of a gap."""
+    if weights.min() == weights.max():
+        return float(np.median(values))
+    return float(weighted_quantile(values, weights, [0.5 - 1e-12, 0.5 + 1e-12]).mean())
+
+
+def rough_quantile(values: Floats, level: float) -> float:
+    """From about 500 evenly spaced values."""
+    some = values[:: 1 + 2 * (len(values) // 1000)]
+    rank = int(level * len(some))
+    return float(np.partition(some, rank)[rank])
+
+
+def typical_size(values: Floats, noise: float, skip: int = 0) -> float:
+    """The median size of the values that are more than rounding; 0 if only `skip` of them are."""
+    sizes = np.abs(values)
+    sizes = sizes[sizes > noise]
+    return rough_quantile(sizes, 0.5) if len(sizes) > skip else 0.0
