@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks import (
     bootstrap,
     coverage,
+    differential,
     gpu,
     in_memory,
     interfaces,
@@ -21,6 +22,7 @@ BENCHMARKS = {
     **{name: partial(in_memory.run, name) for name in in_memory.WORKLOADS},
     "bootstrap": bootstrap.run,
     "coverage": coverage.run,
+    "differential": differential.run,
     "sparse": penalised.run,
     "search": penalised.search,
     "solvers": penalised.solvers,

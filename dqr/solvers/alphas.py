@@ -34,8 +34,11 @@ def pivotal_alphas(
     resampler = Resampler("exponential", derive_seed(seed, "pivot"))
     # The largest of very many entries varies little, and needs few draws.
     keys = resampler.keys(range(int(np.clip(2**21 // p, 20, 200))))
+    chances = np.clip(taus, edge := min(1 / summary.n_effective, 0.5), 1 - edge)
+    # With under one row expected beyond the quantile, the gradient shrinks with that share.
+    shrinkage = np.minimum(taus / chances, (1 - taus) / (1 - chances)) if complete else 1.0
     # Over more rows the gradient is normal, so fair signs on a pilot give its law.
-    chances = taus if complete else np.array([0.5])
+    chances = chances if complete else np.array([0.5])
     sums: Any = data.peek(
         partial(null_gradients, rows=rows, taus=chances, resampler=resampler, keys=keys)
     )
@@ -47,7 +50,7 @@ def pivotal_alphas(
         sizes = summary.sd * np.sqrt(moments.weight_squares / squares)
         gradients = 2 * np.sqrt(taus * (1 - taus))[:, None, None] * gradients * sizes
     largest = [[_largest_kkt_ratio(unit, descent) for descent in draws] for draws in gradients]
-    return _MARGIN * np.quantile(largest, _CONFIDENCE, axis=1)
+    return _MARGIN * shrinkage * np.quantile(largest, _CONFIDENCE, axis=1)
 
 
 def largest_alpha(

@@ -31,6 +31,8 @@ def rough_quantile(values: Floats, level: float) -> float:
 
 def typical_size(values: Floats, noise: float, skip: int = 0) -> float:
     """The median size of the values that are more than rounding; 0 if only `skip` of them are."""
-    sizes = np.abs(values)
-    sizes = sizes[sizes > noise]
-    return rough_quantile(sizes, 0.5) if len(sizes) > skip else 0.0
+    for stride in (1 + 2 * (len(values) // 1000), 1):  # a few usually tell
+        sizes = np.abs(values[::stride])
+        if len(sizes := sizes[sizes > noise]) > skip + 200 * (stride > 1):
+            return rough_quantile(sizes, 0.5)
+    return 0.0

@@ -228,13 +228,13 @@ FIRST_COLUMNS = 24  # of a working set; timed on `sparse` and seven workloads li
 NEARLY_ACTIVE = 0.8  # columns of this KKT ratio join a working set early, which saves a round
 
 
-def rough_sample(m: int, p: int, tail: float) -> float:
-    """The rows for a rough fit of m rows: Portnoy and Koenker's rule, if it saves a good part."""
+def rough_sample(m: int, p: int, tail: float, is_compiled: bool) -> float:
+    """The rows for a rough fit of m rows: Portnoy and Koenker's rule, if it saves a good part.
+
+    Compiled steps on all rows are cheap for longer. Timed on `medium`, `tall` and `flights`.
+    """
     size = 0.45 * (m * p) ** (2 / 3) + 3 * p / tail
-    return size if size < 0.6 * m and m > ROUGH * direct_rows(p, tail) else m
-
-
-ROUGH = float(__import__("os").environ.get("ROUGH", 1))
+    return size if size < 0.6 * m and m > (6 if is_compiled else 1) * direct_rows(p, tail) else m
 
 
 def active_rows_in_memory(sign_changes: float, p: int) -> float:

@@ -22,7 +22,7 @@ from dqr.typing import Floats, Indices
 _MAX_STEPS = 100
 _POLISHING_STEPS = 4
 # Joining the path low down saves steps, but stalls if the optimum is far. These are the retries.
-_BOOSTS = (300.0 ** np.arange(6)).tolist()
+_BOOSTS = (1.0, 30.0, 1e3, 1e5, 1e8, 1e12)
 _FEASIBLE = 1e-11  # of the sum of a column's sizes
 _NO_ROWS = np.empty(0, np.intp)
 
@@ -35,6 +35,10 @@ class Program(NamedTuple):
     tau: float
     origin: Floats
     penalty: Penalty | None = None
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.penalty is None and len(self.origin) < tuning.COMPILED_COLUMNS
 
     def residuals(self, x: Floats) -> Floats:
         return self.y - (x - self.origin) @ self.Z
@@ -73,10 +77,9 @@ class _Path:
     def follow(self, target: float, floor: float, most_steps: int = _MAX_STEPS) -> bool:
         """Returns whether it took any step."""
         Z, tau, before = self.program.Z, self.program.tau, self._n_steps
-        is_narrow = self._terms is None and len(Z) < tuning.COMPILED_COLUMNS
         history = self._history[: before + most_steps + 1]
         arguments = Z, tau, self.state, self._terms, self.x, history, before
-        run = follow_compiled if is_narrow else np.errstate(all="ignore")(follow)
+        run = follow_compiled if self.program.is_compiled else np.errstate(all="ignore")(follow)
         self._n_steps = run(*arguments, target, floor, self._may_rejoin)
         return self._n_steps > before
 
@@ -157,6 +160,7 @@ def _polished(path: _Path, final: float, goal: float) -> Optimum:
             _restore_feasibility(Z[free], path.state, gradient[free])
             gradient = systems.rmatvec(Z, path.dual)
         for x in _with_zeros(penalty, path.x, gradient, goal):
+            x = x if penalty.groups is None else _through_ties(path, x)
             gap = hinges.gap(path.state, path.program.residuals(x))
             gap += _penalty_gap(penalty, x, gradient, rounding)
             if gap < best.gap or (gap <= goal and is_final):
@@ -169,6 +173,19 @@ def _polished(path: _Path, final: float, goal: float) -> Optimum:
         # From the final weight on, steps stay there and only mend the dual.
         if not path.follow(0.0, path.reached if is_final else final / 100, most_steps=1):
             return best
+
+
+def _through_ties(path: _Path, x: Floats) -> Floats:
+    """Cones stop short of rounding, so move onto the tied rows, for later steps to see them so."""
+    state, used = path.state, np.flatnonzero(x)
+    weights = state[hinges.Q] * (np.minimum(state[hinges.A], state[hinges.S]) > 1e-5)
+    if np.count_nonzero(weights) <= len(used):
+        return x
+    Z, residuals = path.program.Z[used], path.program.residuals(x)
+    systems.factorise(factor := systems.gram(Z, weights), len(used))
+    cholesky_solve(factor, step := systems.rmatvec(Z, weights * residuals))
+    is_better = hinges.gap(state, residuals - step @ Z) < hinges.gap(state, residuals)
+    return x + is_better * np.bincount(used, step, len(x))
 
 
 def _restore_feasibility(Z: Any, state: Floats, gradient: Floats) -> None:

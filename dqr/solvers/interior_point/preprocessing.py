@@ -68,6 +68,7 @@ def _on_active_rows(
         if 3 * size > m:
             program, size, mu = _rough_fit(program, leverage, scale, noise)
             near = max(mu, noise)
+            mu = max(mu, _FIRST * _scale(program, noise) * (size / m - 0.1))
         distances = np.abs(program.y) / leverage
         active = np.abs(program.y) <= near  # which takes in ties, however many
 
@@ -116,7 +117,7 @@ def _rough_fit(
     Returns the program posed about that fit, the active rows that it needs, and its barrier weight.
     """
     (p, m), tau, part, size = program.Z.shape, program.tau, program, 0.0
-    if (n_sampled := tuning.rough_sample(m, p, min(tau, 1 - tau))) < m:
+    if (n_sampled := tuning.rough_sample(m, p, min(tau, 1 - tau), program.is_compiled)) < m:
         chances = np.minimum(np.sqrt(leverage) * (n_sampled / np.sqrt(leverage).sum()), 1.0)
         rows = np.flatnonzero(np.random.default_rng(0).random(m) < chances)
         Z = systems.take(program.Z, rows, 1 / chances[rows])
