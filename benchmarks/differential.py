@@ -127,7 +127,8 @@ class Objective:
         if not (self.rates.any() or self.ridge):
             limits = (self.tau - 1, self.tau)
             tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-            dual = linprog(-y, A_eq=X.T, b_eq=0 * centre, bounds=limits, options=tight)
+            options = tight | {"time_limit": 3}  # its simplex can stall on ties
+            dual = linprog(-y, A_eq=X.T, b_eq=0 * centre, bounds=limits, options=options)
             if dual.success:
                 return -dual.fun / len(labels), centre - dual.eqlin.marginals
         step = cp.Variable(len(centre))
@@ -141,6 +142,8 @@ class Objective:
         tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11)
         with warnings.catch_warnings(action="ignore"):
             cp.Problem(cp.Minimize(cost)).solve(solver="CLARABEL", **tight)
+        if step.value is None:
+            raise cp.SolverError
         return cost.value, centre + step.value
 
 

@@ -12,7 +12,7 @@ _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 
 
 def client_memory() -> int:
-    """Bytes that a fit may use for samples, bands and small solves."""
+    """Bytes that a fit may use for samples, retained rows and their subproblems."""
     return _budget.get() or parse_bytes(dask.config.get("dqr.memory.client", "1 GiB"))
 
 

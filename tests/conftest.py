@@ -4,32 +4,14 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
-from sklearn.base import clone
 
-import dqr
 from dqr.engine.devices import import_cupy
 from dqr.solvers import tuning
 from tests.gpu import gpu_cluster
+from tests.helpers import LOOPBACK
 
 settings.register_profile("quick", deadline=None, derandomize=True, database=None, max_examples=60)
 settings.load_profile("quick")
-
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-
-
-def run_check(check, estimator):
-    """One of scikit-learn's checks, on an estimator without a penalty.
-
-    Those of weights fit 30 columns to fewer rows and predict others, which no data determines.
-    Such rows must raise, or with "drop" be NaN in both of the fits that the check compares.
-    """
-    if "sample_weight_equivalence" not in check.func.__name__:
-        check(estimator)
-        return
-    with pytest.raises(ValueError, match="cannot determine"):
-        check(clone(estimator).set_params(missing="raise"))
-    with pytest.warns(dqr.PredictionWarning):
-        check(clone(estimator).set_params(missing="drop"))
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +48,7 @@ def gpu_client(gpus):
 
 @pytest.fixture(scope="module")
 def never_direct():
-    """Send small problems down the path of large ones: a sample, passes and a band."""
+    """Send small problems down the path of large ones: a sample, passes and active rows."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "direct_rows", lambda p, tail: 30 * p)
         patch.setattr(tuning, "affordable_rows", lambda n, p, n_problems: 60 * p)

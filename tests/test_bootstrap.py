@@ -12,8 +12,8 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.matrix import Matrix
 from dqr.blocks.resampling import Resampler
 from dqr.data.groups import hash_labels
+from tests.helpers import peak_bytes
 from tests.oracle import mean_loss, optimal_loss, regression
-from tests.test_fitting import peak_bytes
 
 ALL = ["weighted", "pairs", "score", "blb"]
 TAUS = [0.3137, 0.9137]
@@ -37,7 +37,7 @@ def test_weights_are_independent_with_mean_and_variance_one(law):
 
 @pytest.mark.filterwarnings("ignore::dqr.InferenceWarning")
 @pytest.mark.parametrize(("method", "law"), [("weighted", "exponential"), ("pairs", "poisson")])
-@pytest.mark.parametrize("case", ["small", "band", "clustered", "tied", "tight memory"])
+@pytest.mark.parametrize("case", ["small", "active rows", "clustered", "tied", "tight memory"])
 def test_a_replicate_is_a_fresh_exact_fit(method, law, case):
     X, y = regression(300 if case == "small" else 60_000, 3)
     w, groups = 1 + X[:, 1] ** 2, None

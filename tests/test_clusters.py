@@ -23,8 +23,8 @@ from dqr.blocks.matrix import Matrix
 from dqr.engine import allocator, runners
 from dqr.engine.devices import Memory, combined
 from dqr.engine.jobs import map_problems
-from tests.conftest import LOOPBACK
 from tests.gpu import on_cpu
+from tests.helpers import LOOPBACK
 from tests.oracle import regression
 
 IN_PROCESS = {"processes": False, "protocol": "tcp://", "threads_per_worker": 1, **LOOPBACK}

@@ -1,6 +1,5 @@
 """The device path, on an array library that refuses to turn into NumPy behind our back."""
 
-import array_api_strict as xp
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -15,15 +14,9 @@ from dqr.blocks.forms import Codes, Sparse
 from dqr.blocks.matrix import Matrix
 from dqr.engine import dataset, devices, runners
 from tests.gpu import JOBS, fit
+from tests.helpers import CARD, METHODS, put
 from tests.oracle import regression
-from tests.test_inference import METHODS
-from tests.test_optimality import HARD
-
-CARD = xp.Device("device1")
-
-
-def put(values):
-    return xp.asarray(values, device=CARD) if isinstance(values, np.ndarray) else values
+from tests.problems import HARD
 
 
 def memory(host_limit):

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 
 from dqr import QuantileRegression
 from dqr.engine import progress
-from tests.conftest import run_check
+from tests.helpers import run_check
 from tests.oracle import mean_loss, regression
 
 

@@ -1,7 +1,5 @@
 """In-memory inputs that break other tools."""
 
-import tracemalloc
-
 import dask
 import dask.array as da
 import numpy as np
@@ -11,6 +9,7 @@ import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from dqr import QuantileRegression, RedundantColumnsWarning
+from tests.helpers import peak_bytes
 from tests.oracle import assert_optimal, optimal_loss, regression
 
 SIZES = pytest.mark.parametrize("n", [500, 40_000], ids=["direct", "passes"])
@@ -220,16 +219,6 @@ def test_sparse_input(form):
     model = QuantileRegression(0.8).fit(form(X), y)
     assert_optimal(model, X.toarray(), y)
     np.testing.assert_allclose(model.predict(form(X)), model.predict(X.toarray()))
-
-
-def peak_bytes(function):
-    function()  # compile and import outside the measurement
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_sparse_input_is_never_made_dense_whole():

@@ -17,16 +17,11 @@ from dqr import Bootstrap, InferenceWarning, QuantileRegression, Sandwich
 from dqr.inference import sandwich
 from dqr.passes import residuals
 from dqr.passes.densities import KERNELS
+from tests.helpers import METHODS
 from tests.oracle import regression
 from tests.reference import make_quantreg as reference
 
 GAUSSIAN = Sandwich(kernel="gau")
-METHODS = [
-    "sandwich",
-    "nid",
-    "iid",
-    *(Bootstrap(40, name) for name in ("weighted", "pairs", "score", "blb")),
-]
 
 
 def fit(X, y, inference="sandwich", tau=0.3137, **more):

@@ -9,9 +9,8 @@ from sklearn.exceptions import NotFittedError
 import dqr
 from dqr import QuantileRegression, arrays
 from dqr.passes import brackets
+from tests.helpers import lazy, put
 from tests.oracle import regression
-from tests.test_devices import put
-from tests.test_smoothing import lazy
 
 
 @pytest.fixture

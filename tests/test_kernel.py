@@ -18,8 +18,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import dqr
 from dqr import KernelQuantileRegression as Kernel
 from dqr import arrays
+from tests.helpers import put
 from tests.oracle import mean_loss, penalised_optimum
-from tests.test_devices import put
 
 GIVEN = {"alpha": 1e-3, "length_scale": 1.0}
 STREAMED = {"dqr.memory.resident": 0, "dqr.memory.client": "12 MB"}
@@ -284,5 +284,8 @@ def test_mistakes(options, message):
 @parametrize_with_checks([Kernel(**GIVEN), Kernel()])
 def test_scikit_learn_checks(estimator, check):
     if estimator.alpha == "auto" and "sample_weight_equivalence" in check.func.__name__:
-        pytest.xfail("The automatic settings depend on the number of rows.")
-    check(estimator)
+        # The automatic settings depend on the number of rows, so repeating rows changes them.
+        with pytest.raises(AssertionError, match="not equivalent"):
+            check(estimator)
+    else:
+        check(estimator)

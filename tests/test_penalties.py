@@ -352,9 +352,9 @@ def test_smoothed_fits_meet_the_optimality_conditions(penalty, n, p):
     model = raw(penalty, 0.7, 0.05, p, smoothing=0.3).fit(da.from_array(X, (n // 2, -1)), y)
     values, slopes = logistic_loss(0.7, 0.3)(y - model.predict(X))
     b, l1 = model.coef_, 0.05 * L1_RATIOS[penalty]
-    pull = slopes @ X / n - (0.05 - l1) * b
-    np.testing.assert_allclose(pull[b != 0], l1 * np.sign(b[b != 0]), atol=1e-6)
-    assert (np.abs(pull[b == 0]) <= l1 + 1e-6).all()
+    descent = slopes @ X / n - (0.05 - l1) * b
+    np.testing.assert_allclose(descent[b != 0], l1 * np.sign(b[b != 0]), atol=1e-6)
+    assert (np.abs(descent[b == 0]) <= l1 + 1e-6).all()
     assert abs(slopes.mean()) < 1e-6
     cost = l1 * np.abs(b).sum() + (0.05 - l1) * b @ b / 2
     assert model.objective_ == pytest.approx(values.mean() + cost, rel=1e-8)

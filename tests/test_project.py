@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -99,13 +100,33 @@ PAGES = sorted(
 )
 
 
+# The rows that each page's last `model` was fitted to.
+FITTED_ROWS = {
+    "choosing.md": "train, None",
+    "fitting.md": "X, y",
+    "formulas.md": "flights, None",
+    "inference.md": "table, None",
+    "intervals.md": "X[train], y[train]",
+    "kernel.md": "X[:300], y[:300]",
+    "penalties.md": "X, y",
+    "robust.md": "X, y",
+    "saving.md": "flights, None",
+}
+
+
 # The code on clusters needs those systems, and test_cluster_configs.py covers it.
 @pytest.mark.parametrize("page", [page for page in PAGES if page != "clusters.md"])
 def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scope = {}
-    exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)),
-        scope,
-    )
-    assert scope["model"].converged_
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S))
+    code = re.sub(r"^(.*)  # shape (\(.*\))$", r"assert (\1).shape == \2", code, flags=re.M)
+    code = re.sub(r"^(.*)  # (\[.*\])$", r"assert list(\1) == \2", code, flags=re.M)
+    exec(code, scope := {})
+    model = getattr(scope["model"], "best_estimator_", scope["model"])
+    assert model.converged_
+    X, y = eval(FITTED_ROWS[page], scope)
+    if hasattr(model, "crossing"):
+        below = model.crossing(X, y).share_below
+        assert below == pytest.approx(np.atleast_1d(model.quantile), abs=10 / len(X) + 0.002)
+    else:
+        assert model.coef_ == pytest.approx(1, abs=0.05)

@@ -16,7 +16,7 @@ from distributed import LocalCluster, get_task_stream
 
 from dqr import QuantileRegression
 from dqr.engine.graph import GraphDataset, Source
-from tests.conftest import LOOPBACK
+from tests.helpers import LOOPBACK
 
 pytestmark = pytest.mark.usefixtures("never_direct")
 
@@ -72,7 +72,7 @@ def assert_nothing_left(client):
 
 @pytest.mark.parametrize("kind", ["resident", "streamed with ties", "scattered"])
 def test_a_worker_dies_in_every_pass(client, frame, tmp_path, monkeypatch, kind):
-    """Between them: the passes for levels, survey, Newton, band and priority sample."""
+    """Between them: the passes for levels, summary, Newton, active rows and importance."""
     if "ties" in kind:
         frame = frame.assign(y=frame.y * (frame.index % 5 < 2))
     expected, lazy = fit(frame, "y"), dd.from_pandas(frame, npartitions=6)

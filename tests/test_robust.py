@@ -9,11 +9,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dqr import Bootstrap, RobustRegression
 from dqr.solvers.smooth import dispersion as rank_solver
 from examples import log_cosh as paper
-from tests.conftest import run_check
+from tests.helpers import SMOOTH_METHODS, lazy, put, run_check
 from tests.oracle import mean_loss, optimal_loss, regression, sandwich, smooth_optimum
-from tests.test_devices import put
-from tests.test_optimality import HARD
-from tests.test_smoothing import SMOOTH_METHODS, lazy
+from tests.problems import HARD
 
 # Of z: the value, the slope and the curvature.
 POINTWISE = {

@@ -2,7 +2,6 @@
 
 import json
 
-import dask.array as da
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -15,21 +14,10 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.blocks.resampling import Resampler
-from tests.conftest import run_check
+from tests.helpers import SMOOTH_METHODS, lazy, put, run_check
 from tests.oracle import logistic_loss, mean_loss, regression, sandwich, smooth_optimum
+from tests.problems import HARD
 from tests.reference import make_conquer as reference
-from tests.test_devices import put
-from tests.test_optimality import HARD
-
-SMOOTH_METHODS = [
-    "sandwich",
-    "iid",
-    *(Bootstrap(8, name) for name in ("weighted", "pairs", "score")),
-]
-
-
-def lazy(X, y, n_chunks=3):
-    return da.from_array(X, (len(y) // n_chunks, -1)), da.from_array(y, len(y) // n_chunks)
 
 
 def assert_least(model, X, y, w=None):

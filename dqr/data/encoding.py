@@ -16,13 +16,12 @@ from dqr.data.column_types import ColumnTypes, conformed
 from dqr.data.designs import Design
 from dqr.data.estimable import Aliasing
 from dqr.data.findings import Findings
-from dqr.data.groups import MISSING
+from dqr.data.groups import LABELS, MISSING
 from dqr.data.partitions import (
     Partition,
     as_vector,
     columns_of,
     device_reference,
-    rows_of,
 )
 
 
@@ -34,30 +33,29 @@ def usable_rows(
     weight_name: str,
 ) -> Partition:
     """Without rows of zero weight and, if `drop`, without those missing a `required` value."""
-    X, y, w, groups, first_row, _ = partition
-    if columns is not None:
-        X = columns_of(X, columns)
-    keep, n_dropped = None, 0
+    X, vectors, *_ = partition
+    X = X if columns is None else columns_of(X, columns)
+    keep, n_dropped, w = None, 0, vectors.get("sample_weight")
+    unlabelled = {name: vectors[name] == MISSING for name in LABELS if name in vectors}
     if drop:
-        masks = [namespace(values).isnan(values) for values in (y, w) if values is not None]
-        if groups is not None:
-            masks.append(groups == MISSING)
+        masks = [namespace(v).isnan(v) for name, v in vectors.items() if name not in LABELS]
         if isinstance(X, pd.DataFrame):
             needed = X if required is None else columns_of(X, required)
             masks.append(needed.isna().any(axis=1).to_numpy())
-        for mask in masks:
+        for mask in [*masks, *unlabelled.values()]:
             keep = ~mask if keep is None else keep & ~mask
         n_dropped = 0 if keep is None else int(namespace(keep).count_nonzero(~keep))
-    elif groups is not None and namespace(groups).any(groups == MISSING):
+    elif any(namespace(mask).any(mask) for mask in unlabelled.values()):
         raise missing_error("groups")
     if w is not None:
         check_values(w if keep is None else w[keep], weight_name)
         if namespace(w).any(w < 0):
             raise ValueError(f"Negative values in {weight_name} are not allowed.")
         keep = w > 0 if keep is None else keep & (w > 0)
-    if keep is not None and not namespace(keep).all(keep):
-        X, y, w, groups = (rows_of(values, where_true(keep)) for values in (X, y, w, groups))
-    return Partition(X, y, w, groups, first_row, n_dropped)
+    partition = partition._replace(X=X, n_dropped=n_dropped)
+    if keep is None or namespace(keep).all(keep):
+        return partition
+    return partition.take(where_true(keep))
 
 
 def with_integers(partition: Partition, types: ColumnTypes) -> Partition:
@@ -92,14 +90,14 @@ class Encoder(NamedTuple):
         return matrix
 
     def block(self, partition: Partition) -> Block:
-        X, y, w, groups, first_row, n_dropped = partition
+        X, vectors, first_row, n_dropped = partition
+        columns = dict(vectors)
+        y = columns.pop("y", None)
         findings = Findings(X.shape[0], self.drop)
         matrix = self._matrix(X := self._conformed(X, findings), findings)
         if (response := self.design.response) is not None:
             y = as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
-        block = Block(matrix, y, {}, first_row, n_dropped).with_columns(
-            sample_weight=w, groups=groups
-        )
+        block = Block(matrix, y, columns, first_row, n_dropped)
         if self.drop:
             # Arrays show their missing values only here.
             left_out = incomplete_rows(matrix, y) | namespace(y).isnan(y)

@@ -10,6 +10,7 @@ from dqr.data.levels import composed
 from dqr.data.partitions import is_foreign_table, on_device, to_pandas
 from dqr.typing import Array
 
+LABELS = ("groups",)  # the vectors that hold labels and not numbers
 MISSING = 1  # stands for a missing label; no hash is odd
 
 

@@ -13,8 +13,8 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
-from dqr.data.groups import as_labels
-from dqr.data.pairing import ROLES, RowLabels, check_labels, check_labels_in_memory, pair
+from dqr.data.groups import LABELS, as_labels
+from dqr.data.pairing import RowLabels, check_labels, check_labels_in_memory, pair
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -59,15 +59,17 @@ def example_of(X: Any) -> Any:
     return np.empty((0, X.shape[1]))
 
 
-def open_lazy(X: Any, vectors: Sequence[Any], runner: Runner, largest_block: float) -> GraphDataset:
+def open_lazy(
+    X: Any, vectors: Mapping[str, Any], runner: Runner, largest_block: float
+) -> GraphDataset:
     """X with its y, weights and groups, paired by position. Any of them may be in memory.
 
     Where the chunks' lengths are known, those over `largest_block` bytes are split.
     """
-    given = dict(zip(("X", *ROLES), (X, *vectors), strict=True))
+    given = {"X": X, **vectors}
     if is_frame(X):
         given = _in_one_frame(given)
-    separate = {k: v for k, v in given.items() if v is not None and not isinstance(v, Named)}
+    separate = {k: v for k, v in given.items() if not isinstance(v, Named)}
     inputs = {name: _chunks(values, name) for name, values in separate.items()}
     _refuse_separate_shuffles(inputs)
     n_passes = 0
@@ -77,8 +79,9 @@ def open_lazy(X: Any, vectors: Sequence[Any], runner: Runner, largest_block: flo
     graph = _one_graph(inputs.values())
     lengths, name = inputs["X"].lengths, f"dqr-partition-{uuid4().hex}"
     if lengths is None:
+        named = [given[role] for role in vectors]
         tasks = [
-            Task((name, i), _pair, TaskRef(key), *map(given.get, ROLES), i * _UNKNOWN_ROWS)
+            Task((name, i), _pair, tuple(vectors), i * _UNKNOWN_ROWS, TaskRef(key), *named)
             for i, key in enumerate(inputs["X"].keys)
         ]
     else:
@@ -90,7 +93,7 @@ def open_lazy(X: Any, vectors: Sequence[Any], runner: Runner, largest_block: flo
             for label, values in given.items()
         ]
         tasks = [
-            Task((name, i), _pair, *row, edges[i])
+            Task((name, i), _pair, tuple(vectors), edges[i], *row)
             for i, row in enumerate(zip(*columns, strict=True))
         ]
     graph.update((task.key, task) for task in tasks)
@@ -125,7 +128,7 @@ def _in_one_frame(given: dict[str, Any]) -> dict[str, Any]:
         )
         return Named(column)
 
-    vectors = {role: attach(given[role], f"({role})") for role in ROLES}
+    vectors = {role: attach(given[role], f"({role})") for role in given if role != "X"}
     return {"X": X, **vectors}
 
 
@@ -146,7 +149,7 @@ def _chunks(values: Any, name: str) -> Chunks:
         lengths = None if np.isnan(values.shape[0]) else values.chunks[0]
         return Chunks(values.__dask_graph__(), keys, lengths, {})
     if name != "X":
-        values = as_labels(values) if name == "groups" else as_vector(values, name)
+        values = as_labels(values) if name in LABELS else as_vector(values, name)
     n_rows, label = values.shape[0], uuid4().hex
     # Enough chunks to spread over a cluster, and each small enough to send.
     n_chunks = max(
@@ -257,5 +260,5 @@ def _join(pieces: list[Any], cuts: list[tuple[int, int, int]]) -> Any:
     return da.core.concatenate_lookup.dispatch(type(pieces[0]))(pieces)
 
 
-def _pair(X: Any, y: Any, w: Any, groups: Any, first_row: int) -> Partition:
-    return pair(as_features(X, min_rows=0), y, w, groups, first_row)
+def _pair(roles: Sequence[str], first_row: int, X: Any, *vectors: Any) -> Partition:
+    return pair(as_features(X, min_rows=0), dict(zip(roles, vectors, strict=True)), first_row)

@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dqr.arrays import asarray_like, download, namespace
-from dqr.data.groups import hash_labels
+from dqr.data.groups import LABELS, hash_labels
 from dqr.data.partitions import Named, Partition, as_vector, check_lengths, device_reference
-
-ROLES = ("y", "sample_weight", "groups")
 
 
 @dataclass(frozen=True)
@@ -75,21 +73,18 @@ def _mismatch(name: str, other: str, fault: str) -> ValueError:
     )
 
 
-def pair(X: Any, y: Any, w: Any, groups: Any, first_row: int = 0) -> Partition:
-    """Each of the three may be values, `Named` or None. They end as vectors on X's device."""
+def pair(X: Any, vectors: Mapping[str, Any], first_row: int = 0) -> Partition:
+    """Each vector may be values or `Named`, and ends as an array on X's device."""
     like = device_reference(X)
 
     def vector(values: Any, role: str) -> Any:
-        if values is None:
-            return None
         name = role
         if isinstance(values, Named):
             values, name = X[values.column], f"Column {values.column!r}"
-        values = hash_labels(values) if role == "groups" else as_vector(values, name)
+        values = hash_labels(values) if role in LABELS else as_vector(values, name)
         check_lengths(X.shape[0], values.shape[0], name)
         if namespace(values) is namespace(like) and values.device == like.device:
             return values
         return asarray_like(download(values), like)
 
-    y, w, groups = map(vector, (y, w, groups), ROLES)
-    return Partition(X, y, w, groups, first_row)
+    return Partition(X, {role: vector(v, role) for role, v in vectors.items()}, first_row)

@@ -18,11 +18,13 @@ class Partition(NamedTuple):
     """Rows as the user gave them. X is a pandas frame, a sparse matrix or an array."""
 
     X: Any
-    y: Any = None
-    w: Any = None
-    groups: Any = None
+    vectors: dict[str, Array]  # "y", unless a formula names it, and the block's `columns`
     first_row: int = 0
     n_dropped: int = 0
+
+    def take(self, rows: Any) -> "Partition":
+        vectors = {name: rows_of(values, rows) for name, values in self.vectors.items()}
+        return self._replace(X=rows_of(self.X, rows), vectors=vectors)
 
 
 class Named(NamedTuple):
@@ -122,8 +124,6 @@ def check_lengths(n_rows: int, n_values: int, name: str) -> None:
 
 def rows_of(values: Any, rows: Any) -> Any:
     """Rows by position, of anything that a partition holds."""
-    if values is None:
-        return None
     if isinstance(values, pd.DataFrame | pd.Series):
         return values.iloc[rows]
     if is_sparse(values):

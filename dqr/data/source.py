@@ -14,7 +14,7 @@ from dqr.data.column_types import types_of
 from dqr.data.designs import Design, WholeArray, table_design
 from dqr.data.encoding import Encoder, usable_rows, with_integers
 from dqr.data.findings import Report
-from dqr.data.pairing import ROLES, check_labels_in_memory, pair
+from dqr.data.pairing import check_labels_in_memory, pair
 from dqr.data.partitions import (
     Named,
     Partition,
@@ -24,7 +24,6 @@ from dqr.data.partitions import (
     is_lazy,
     on_device,
     row_entries,
-    rows_of,
 )
 from dqr.engine import devices
 from dqr.engine.dask_internals import meta_of
@@ -43,15 +42,11 @@ class Inputs(NamedTuple):
     """The arguments of `fit`. X is lazy or as `as_features` leaves it."""
 
     X: Any
-    y: Any
-    w: Any
-    groups: Any
+    vectors: dict[str, Any]  # "y", "sample_weight", "groups" and any others that were given
     example: Any  # in memory, with the columns and types of X
 
     @classmethod
-    def of(
-        cls, X: Any, y: Any = None, w: Any = None, groups: Any = None, min_rows: int = 1
-    ) -> "Inputs":
+    def of(cls, X: Any, min_rows: int = 1, **vectors: Any) -> "Inputs":
         if is_lazy(X):
             from dqr.data.lazy import example_of
 
@@ -61,14 +56,11 @@ class Inputs(NamedTuple):
         if isinstance(example, pd.DataFrame) and example.columns.has_duplicates:
             repeated = example.columns[example.columns.duplicated()][0]
             raise ValueError(f"X has more than one column named {repeated!r}.")
-        y, w, groups = (_named(values, example) for values in (y, w, groups))
-        return cls(X, y, w, groups, example)
+        return cls(X, {k: _named(v, example) for k, v in vectors.items() if v is not None}, example)
 
     @property
     def named(self) -> list[Hashable]:
-        return [
-            values.column for values in (self.y, self.w, self.groups) if isinstance(values, Named)
-        ]
+        return [values.column for values in self.vectors.values() if isinstance(values, Named)]
 
     @property
     def features(self) -> list[Hashable] | None:
@@ -79,7 +71,7 @@ class Inputs(NamedTuple):
 
     @property
     def is_lazy(self) -> bool:
-        return any(map(is_lazy, (self.X, self.y, self.w, self.groups)))
+        return any(map(is_lazy, (self.X, *self.vectors.values())))
 
     @property
     def like(self) -> Any:
@@ -93,8 +85,9 @@ class Inputs(NamedTuple):
 
     @property
     def response_name(self) -> str:
-        name = self.y.column if isinstance(self.y, Named) else getattr(self.y, "name", None)
-        is_token = is_lazy(self.y) and not hasattr(self.y, "map_partitions")
+        y = self.vectors["y"]
+        name = y.column if isinstance(y, Named) else getattr(y, "name", None)
+        is_token = is_lazy(y) and not hasattr(y, "map_partitions")
         return "y" if name is None or is_token else str(name)
 
 
@@ -190,8 +183,8 @@ def _open(
     handling: Handling,
 ) -> Iterator[Dataset]:
     """Partitions of those columns. Rows that miss a `required` one, by default any, may go."""
-    X, y, w, groups, _ = inputs
-    check_labels_in_memory({"X": X, **dict(zip(ROLES, (y, w, groups), strict=True))})
+    vectors, w = inputs.vectors, inputs.vectors.get("sample_weight")
+    check_labels_in_memory({"X": inputs.X, **vectors})
     # Rows in memory that are bound for a GPU may not all fit there, and so are streamed too.
     is_streamed = inputs.is_lazy or not (handling.device.is_cpu or inputs.on_device)
     uses_card = inputs.on_device or not handling.device.is_cpu
@@ -199,8 +192,8 @@ def _open(
     with on_card(devices.card_for(inputs.like) if uses_card and is_local else None):
         partitions = _streamed if is_streamed else _in_memory
         with partitions(inputs, columns, handling.device) as data:
-            selects = is_streamed and columns is not None and y is not None
-            if selects or handling.drop or w is not None or groups is not None:
+            selects = is_streamed and columns is not None and "y" in vectors
+            if selects or handling.drop or vectors.keys() - {"y"}:
                 name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
                 data.amend(
                     partial(
@@ -217,7 +210,7 @@ def _open(
 def _streamed(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
     from dqr.data.lazy import open_lazy
 
-    X, *vectors, _ = inputs
+    X, vectors, _ = inputs
     if columns is not None:  # so that other columns are never read
         X = X[list(dict.fromkeys([*columns, *inputs.named]))]
     runner = current_runner(reads_onto_a_card=inputs.on_device)
@@ -226,17 +219,14 @@ def _streamed(inputs: Inputs, columns: list[Hashable] | None, device: Device) ->
 
 
 def _in_memory(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
-    X, vectors = inputs.X, pair(*inputs[:4])[1:4]
+    X, vectors, *_ = pair(inputs.X, inputs.vectors)
     X = X if columns is None else columns_of(X, columns)
     cuts = split_rows(*X.shape)
     if inputs.on_device:  # as few blocks as leave a pass room beside the data
         largest_block = devices.holding(inputs.like).memory(None).largest_block
         edges = even_edges(0, X.shape[0], most_rows(largest_block, row_entries(X)))
         cuts = list(starmap(slice, pairwise(edges)))
-    whole = (X, *vectors)
-    return MemoryDataset(
-        [Partition._make([*(rows_of(v, cut) for v in whole), cut.start, 0]) for cut in cuts]
-    )
+    return MemoryDataset([Partition(X, vectors, cut.start).take(cut) for cut in cuts])
 
 
 def _into_blocks(data: Dataset, inputs: Inputs, encoder: Encoder, device: Device) -> None:

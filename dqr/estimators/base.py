@@ -130,7 +130,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        return Inputs.of(X, y, sample_weight, groups)
+        return Inputs.of(X, y=y, sample_weight=sample_weight, groups=groups)
 
     @contextmanager
     def _training_data(self, inputs: Inputs) -> Iterator[tuple[Dataset, Design, Columns]]:
@@ -139,7 +139,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         opened = training_data(inputs, self.formula, intercept, handling, self._max_columns())
         with single_threaded_blas(), opened as (data, design):
             response = design.response.name if design.response else inputs.response_name
-            clustered = inputs.groups is not None
+            clustered = "groups" in inputs.vectors
             columns = Columns(design.names, response, design.intercept, clustered, design.runs)
             yield data, design, columns
 

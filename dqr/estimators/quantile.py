@@ -113,10 +113,8 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
             tol, max_iter = newton.TOL, newton.MAX_ITER
         elif self.solver == "irls":
             tol, max_iter = classical.SOLVERS["irls"].tol, classical.MAX_ITER
-        tol, max_iter = (
-            options.check_tol(self.tol, tol),
-            options.check_max_iter(self.max_iter, max_iter),
-        )
+        tol = options.check_tol(self.tol, tol)
+        max_iter = options.check_max_iter(self.max_iter, max_iter)
         method = methods.resolve(self.inference, clustered=False)
         methods.check_size(method, columns.clustered, len(taus) * len(columns.names))
         first_tol = tol if self.smoothing is None else exact.TOL

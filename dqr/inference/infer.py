@@ -69,7 +69,7 @@ def size_warnings(n_spare: float, n_clusters: int | None, result: str) -> list[s
 
 def _bootstrap(context: Context, levels: SmallLevels | None, method: Bootstrap) -> Covariance:
     summary, n_replicates = context.summary, method.n_replicates
-    # Small data has had no need of reach, and little samples must not depend on a guessed one.
+    # Small data has had no need of leverage, and little samples must not depend on a guessed one.
     if method.method == "blb":
         context.data.amend(Leverage.of(summary.moments, summary.intercept).attach)
     elif len(context.sample.y) == summary.moments.n_rows:

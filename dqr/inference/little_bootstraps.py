@@ -25,11 +25,8 @@ _LITTLE_SAMPLES = 10
 def little_bootstraps(context: Context, resampler: Resampler, n_replicates: int) -> Floats:
     """(replicates, quantiles, columns). A sample that lacks a level gives NaN."""
     summary = context.summary
-    n, p, tail = (
-        summary.moments.n_rows,
-        summary.basis.rank,
-        np.min(context.taus * (1 - context.taus)),
-    )
+    n, p = summary.moments.n_rows, summary.basis.rank
+    tail = np.min(context.taus * (1 - context.taus))
     capacity = tuning.capacity(len(summary.mean))
     # With fewer rows, the weights would move a sample's fit by only a few vertices.
     size = max(n**0.7, 6 * np.sqrt(n * p / tail), n / 4 if summary.clusters else 0)
@@ -57,10 +54,8 @@ def _little_bootstrap(
     shared: tuple[Basis, Floats, Floats, Floats, Resampler], job: tuple[Rows, float, Floats]
 ) -> Floats:
     (basis, params, taus, noise, resampler), (rows, limit, keys) = shared, job
-    chance, units = (
-        np.minimum(rows.columns["chance"] * limit, 1.0),
-        rows.columns["unit"].astype(np.uint32),
-    )
+    chance = np.minimum(rows.columns["chance"] * limit, 1.0)
+    units = rows.columns["unit"].astype(np.uint32)
     Z = basis.rows(rows.X, w := rows.w / chance)
     steps = np.full((len(keys), *params.shape), np.nan)
     if np.linalg.matrix_rank(Z @ Z.T, hermitian=True) < basis.rank:

@@ -146,10 +146,8 @@ def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> Flo
     if active.far:
         near, _ = sums_by_side(Z.T, residuals, below, weights)
         Z = np.column_stack([Z, z_below - near[0], z_total - z_below - near[1]])
-        residuals, weights = (
-            np.append(residuals, [-active.far, active.far]),
-            np.append(weights, [1, 1]),
-        )
+        residuals = np.append(residuals, [-active.far, active.far])
+        weights = np.append(weights, [1, 1])
     Z, residuals = Z * weights, residuals * weights
 
     basis, lost = shared.basis, np.zeros(len(shared.basis), dtype=bool)

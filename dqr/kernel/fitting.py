@@ -73,7 +73,7 @@ def fit(data: Dataset, columns: Columns, settings: Settings) -> Fit:
         on_pilot = partial(pose, taus, tuning.penalties / pilot.w.sum())
         ratios = _validated_ratios(on_pilot, pilot, columns, tuning.noise)
     ridge = pose(np.tile(taus, len(alphas)), alphas.ravel(), summary)
-    if not ridge.can_keep(data):  # then the inputs hold the reach, and no pass makes it again
+    if not ridge.can_keep(data):  # then the inputs hold the leverage, and no pass makes it again
         data.amend(partial(with_leverage, leverage=ridge.summary.leverage, nystrom=nystrom))
 
     if ratios.any():

@@ -26,7 +26,7 @@ class Expand(NamedTuple):
     """With no `basis` there is no Hessian, and a request costs two products with X.
 
     With a finite `rate` the Hessian is an unbiased estimate. A row enters it with a chance of
-    `rate` times its weight, its curvature and its reach, so the rows that matter most all do.
+    `rate` times its weight, its curvature and its leverage, so the rows that matter most all do.
     """
 
     centre: Floats

@@ -43,7 +43,7 @@ class Leverage(NamedTuple):
         return cls(mean, variance, np.empty((0, len(mean))))
 
     def suits(self, exact: Self) -> bool:
-        """Whether this guess is about as good as the reach from exact moments."""
+        """Whether this guess is about as good as the leverage from exact moments."""
         spread = exact.variance + (exact.mean - self.mean) ** 2
         return bool(((spread <= 2 * self.variance) & (self.variance <= 2 * exact.variance)).all())
 
@@ -57,8 +57,8 @@ class Leverage(NamedTuple):
         return leverage
 
     def filler(self, X: Matrix, like: Array) -> tuple[Array, TileVisitor]:
-        """An array for the reach of X's rows, and a function that fills it tile by tile."""
-        # Reach is a quadratic in x: squares @ x^2 + linear @ x + constant.
+        """An array for the leverage of X's rows, and a function that fills it tile by tile."""
+        # Leverage is a quadratic in x: squares @ x^2 + linear @ x + constant.
         mean, variance = self.mean, self.variance
         squares = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
         linear, constant = -2 * mean * squares, 1 + X.n_columns + mean**2 @ squares
@@ -88,7 +88,7 @@ class Leverage(NamedTuple):
         return leverage, fill
 
     def largest_move(self, steps: Floats) -> Floats:
-        """For each row of `steps`, an upper bound on |x'step| / reach over all the data."""
+        """For each row of `steps`, an upper bound on |x'step| / leverage over all the data."""
         lengths = self._standardised(steps)
         through: Array = np.zeros((len(steps), 0))
         if len(self.combinations):

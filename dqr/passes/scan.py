@@ -41,7 +41,7 @@ class ActiveSample(NamedTuple):
 class Newton(NamedTuple):
     """One step of IRLS with the weights of a narrowly smoothed loss.
 
-    A row's window is `width` times its reach. Its weight is zero outside, and one over the
+    A row's window is `width` times its leverage. Its weight is zero outside, and one over the
     window's length inside. A window past `widest` would let a rare level overshoot, so such a
     row takes the classical weight, one over twice its residual, which cannot.
     """

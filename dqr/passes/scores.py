@@ -1,4 +1,4 @@
-"""Each row's pull on the fit, summed by cluster or under bootstrap weights."""
+"""Each row's score, summed by cluster or under bootstrap weights."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -30,6 +30,11 @@ class Penalty(NamedTuple):
     def is_convex(self) -> bool:
         return self.ends is None
 
+    @property
+    def is_ridge_only(self) -> Mask:
+        """By column."""
+        return (self.strengths == 0) & (self.ridge > 0)
+
     def take(self, columns: Indices | Mask) -> Self:
         """For some whole groups."""
         arrays = {k: v[columns] for k, v in self._asdict().items() if isinstance(v, np.ndarray)}

@@ -23,7 +23,7 @@ class Basis(NamedTuple):
         return int(self.matrix.shape[1])
 
     def rows(self, X: Floats, w: Floats | None = None) -> Floats:
-        """Rows in these coordinates, weighted and transposed for the small solver."""
+        """Rows in these coordinates, weighted and transposed for the interior point."""
         Z = np.dot(self.matrix.T, X.T)
         if w is not None:
             Z *= w

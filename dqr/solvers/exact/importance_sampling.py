@@ -63,9 +63,7 @@ def importance_rounds(
     residuals = sample.y - sample.X @ solution.params + jitter * (rng.random(len(sample.y)) - 0.5)
     model = _Model(solution.params, sample.X, sample.y, sample.w, sample.counts, residuals)
     candidates = [solution.params]
-    if (
-        solution.objective == np.inf
-    ):  # otherwise passes have already done better than the sample can
+    if solution.objective == np.inf:  # otherwise passes have done better than the sample can
         model, vertex = _recentre(problem, model, None, scales)
         candidates.append(vertex)
     while True:
@@ -91,10 +89,8 @@ def importance_rounds(
         values += [problem.cost(candidate) for candidate in candidates]
         best = int(np.nanargmin(values))
         gap_before = solution.gap
-        solution.params, solution.objective = (
-            candidates[best],
-            sides.loss(problem.tau) + values[best],
-        )
+        solution.params = candidates[best]
+        solution.objective = sides.loss(problem.tau) + values[best]
         earlier = gap_before if problem.is_convex else np.inf
         solution.gap = min(earlier - (values[0] - values[best]), solution.objective)
         tolerance = problem.tolerance(solution.params, solution.objective, scale)
@@ -178,7 +174,7 @@ def _likely_steps(problem: Problem, model: _Model, rng: np.random.Generator) -> 
     """A few draws of the centre's error: the inverse Hessian times noise in the gradient.
 
     Where rows are tied the centre is sure to within the jitter, and elsewhere far less so. The
-    Hessian therefore gives each row a bandwidth in proportion to its prediction error..
+    Hessian therefore gives each row a bandwidth in proportion to its prediction error.
     """
     basis = problem.summary.basis
     Z, weights = basis.rows(model.X), model.w * model.counts

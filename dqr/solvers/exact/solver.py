@@ -69,10 +69,7 @@ def solve(
 
 def begin(problems: Sequence[Problem], sample: Sample) -> tuple[list[Start], Sample]:
     """Fit the sample. Of a large one, only the part that later stages need is returned."""
-    summary, problems = (
-        problems[0].summary,
-        [p._replace(n_problems=len(problems)) for p in problems],
-    )
+    summary, problems = problems[0].summary, _sharing(problems)
     if problems[0].penalty is None:
         # Large samples take turns, since each is copied, and use the threads inside their solves.
         each = thread_map if summary.passes_are_cheap else map
@@ -109,18 +106,21 @@ def steps(start: Start, sample: Sample, may_give_up: bool = False) -> Steps:
 def _finish(data: Dataset, starts: list[Start], sample: Sample, max_iter: int) -> None:
     """In waves that fit the client. Problems that stall there go again, with more room each."""
     most = tuning.problems_at_once(starts[0].problem.summary)
-    while starts := [start for start in starts if start.guess and _may_go_on(start, max_iter)]:
+    while starts := [start for start in starts if _may_go_on(start, max_iter)]:
         for wave in waves(starts, most := min(most, len(starts))):
-            posed = [
-                each._replace(problem=each.problem._replace(n_problems=len(wave))) for each in wave
-            ]
-            run_batch(
-                data, [(steps(each, sample, most > 1), each.solution) for each in posed], max_iter
-            )
+            problems = _sharing([start.problem for start in wave])
+            posed = [start._replace(problem=p) for start, p in zip(wave, problems, strict=True)]
+            solvers = [(steps(start, sample, most > 1), start.solution) for start in posed]
+            run_batch(data, solvers, max_iter)
         if most <= 1:
             return
         most //= 4
 
 
+def _sharing(problems: Sequence[Problem]) -> list[Problem]:
+    return [problem._replace(n_problems=len(problems)) for problem in problems]
+
+
 def _may_go_on(start: Start, max_iter: int) -> bool:
-    return not start.solution.converged and start.solution.n_iter < max_iter
+    _, solution, guess = start
+    return guess is not None and not solution.converged and solution.n_iter < max_iter

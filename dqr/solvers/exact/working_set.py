@@ -129,7 +129,7 @@ def wanted(penalty: Penalty, params: Floats, descent: Floats, working: Mask) -> 
 
 def check_size(penalty: Penalty, n_rows: int) -> None:
     """Columns under a ridge alone cost no more than as many as there are rows."""
-    ridged = int(((penalty.strengths == 0) & (penalty.ridge > 0)).sum())
+    ridged = int(penalty.is_ridge_only.sum())
     if len(penalty.ridge) - ridged + min(ridged, n_rows) > 2 * tuning.max_columns():
         raise tuning.too_large(f"{len(penalty.ridge):,} columns at once")
 

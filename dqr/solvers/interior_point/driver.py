@@ -46,7 +46,7 @@ def follow(
     n_pairs, is_linear = 2 * state.shape[1], True
     if terms is not None:
         n_pairs += 2 * sum([term.n_pairs for term in terms])
-        is_linear = all([term.is_linear for term in terms])
+        is_linear = all([term.is_linear for term in terms])  # noqa: C419, for Numba
     for k in range(n_steps, len(history) - 1):
         mu, infeasibility = history[k, 0], history[k, 1]
         reached, before = max(mu, infeasibility), history[max(k - _PATIENCE, 0)]

@@ -57,11 +57,8 @@ class Optimum(NamedTuple):
 
 class _Path:
     def __init__(self, program: Program, mu: float, may_rejoin: bool) -> None:
-        self.program, self.x, self.state = (
-            program,
-            program.origin.copy(),
-            hinges.start(program.y, mu),
-        )
+        self.program, self.x = program, program.origin.copy()
+        self.state = hinges.start(program.y, mu)
         self._terms = None if program.penalty is None else terms_of(program, self.state, mu)
         self._history, self._n_steps = np.full((_MAX_STEPS + 1, 2), mu), 0
         self._may_rejoin = may_rejoin
@@ -225,9 +222,7 @@ def _in_row_space(program: Program) -> tuple[Floats, Program] | None:
     Returns the matrix that leads back, and the smaller program.
     """
     Z, y, tau, origin, penalty = program
-    if penalty is None or (ridged := (penalty.strengths == 0) & (penalty.ridge > 0)).sum() <= len(
-        y
-    ):
+    if penalty is None or (ridged := penalty.is_ridge_only).sum() <= len(y):
         return None
     Z = Z if isinstance(Z, np.ndarray) else Z.toarray()
     roots, m, others = np.sqrt(penalty.ridge[ridged]), len(y), np.flatnonzero(~ridged)

@@ -150,7 +150,7 @@ def _leverage(program: Program) -> Floats:
     Z: Any = program.Z
     scales = np.ones(Z.shape[0])
     if program.penalty is not None:  # otherwise the columns are orthonormal already
-        scales /= (Z * Z).sum(axis=1) + 1e-300
+        scales /= systems.squared_norms(Z.T, np.ones(Z.shape[1])) + 1e-300
     squares = systems.squared_norms(Z, scales)
     return squares + np.sqrt(squares * rough_quantile(squares, 0.5)) + 1e-300
 
@@ -169,7 +169,6 @@ def _gain(start: Program, end: Program) -> float:
     below, penalty = start.y < 0, start.penalty
     gain = (end.origin - start.origin) @ (start.Z @ (start.tau - below))
     if penalty is not None:
-        gain += penalty.value(start.origin / penalty.scales) - penalty.value(
-            end.origin / penalty.scales
-        )
+        gain += penalty.value(start.origin / penalty.scales)
+        gain -= penalty.value(end.origin / penalty.scales)
     return float(gain - check_excess(end.y, below).sum())

@@ -64,10 +64,8 @@ def take(Z: Any, rows: Indices, scales: Floats | None = None, more: Floats | Non
 
 def squared_norms(Z: Any, scales: Floats) -> Floats:
     """For each row of the regression, the sum of `scales` times its squared entries."""
-    if isinstance(Z, np.ndarray):
-        return (
-            np.einsum("ji,ji,j->i", Z, Z, scales)
-            if np.ptp(scales)
-            else scales[0] * np.einsum("ji,ji->i", Z, Z)
-        )
-    return scales @ Z.power(2)
+    if not isinstance(Z, np.ndarray):
+        return scales @ Z.power(2)
+    if np.ptp(scales):
+        return np.einsum("ji,ji,j->i", Z, Z, scales)
+    return scales[0] * np.einsum("ji,ji->i", Z, Z)
