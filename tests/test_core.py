@@ -125,8 +125,8 @@ def test_a_new_vector_follows_its_rows_from_the_input_to_tiles(is_lazy):
         block = join_blocks(data.reduce(lambda block: [block]))
     assert block.n_rows == 266
     for _, tile in block.take(np.arange(0, 266, 5)).tiles():
-        np.testing.assert_array_equal(tile.columns["offset"], 2 * tile.y)
-    changed = block.with_columns(offset=block.y)
+        np.testing.assert_array_equal(tile.vectors["offset"], 2 * tile.y)
+    changed = block.with_vectors(offset=block.y)
     assert with_checksum(changed).checksum != with_checksum(block).checksum
 
 

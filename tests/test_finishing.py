@@ -19,6 +19,11 @@ def test_awkward_problems_at_random(first):
     assert {seed: each for seed, each in trials.items() if each["outcome"] != "optimal"} == {}
 
 
+@pytest.mark.parametrize("seed", [2646, 2471], ids=["a column of zeros", "a fitted pseudo-row"])
+def test_awkward_problems_that_take_rare_branches(seed):
+    assert differential.trial(seed)["outcome"] == "optimal"
+
+
 def assert_lasso_optimum(model, X, y):
     rates = model.alpha_ * X.std(axis=0)
     least = penalised_optimum(scipy.sparse.csr_array(X), y, model.quantile, rates)

@@ -126,7 +126,7 @@ def test_the_expansion_is_the_weighted_sums(loss):
 
 def test_a_hessian_is_optional_and_may_be_thinned(loss):
     data = block(*regression(100_000, 2))
-    assert expand(loss, data.with_columns(leverage=None))[1][0].hessian is None
+    assert expand(loss, data.with_vectors(leverage=None))[1][0].hessian is None
     full, thin = (expand(loss, data, basis=np.eye(3), rate=rate)[1] for rate in (np.inf, 0.4))
     for exact, estimate in zip(full, thin, strict=True):
         assert 0 < np.abs(estimate.hessian - exact.hessian).max() < 0.05 * exact.hessian.max()

@@ -13,7 +13,7 @@ from dqr.typing import Array, Indices
 class Block(NamedTuple):
     """A named tuple, because Dask sees through those when it sizes and spills data.
 
-    `columns` holds any further values that each row has. They follow the rows into tiles, folds
+    `vectors` holds any further values that each row has. They follow the rows into tiles, folds
     and devices, whatever their names. These are in use:
 
     sample_weight  positive weights; without them, all are 1
@@ -23,32 +23,32 @@ class Block(NamedTuple):
 
     X: Matrix
     y: Array  # (rows,), or (responses, rows) for a batch in which each fit has its own response
-    columns: dict[str, Array] = {}  # noqa: RUF012
+    vectors: dict[str, Array] = {}  # noqa: RUF012
     first_row: int = 0  # rows are numbered from here when random draws are keyed on them
     n_dropped: int = 0  # rows left out for a missing value
     checksum: int | None = None  # for input that could change between reads
     report: Any = None  # what encoding the rows brought to light; see `dqr.data.findings`
 
     @classmethod
-    def of(cls, X: Matrix, y: Array, **columns: Array) -> Self:
-        return cls(X, y).with_columns(**columns)
+    def of(cls, X: Matrix, y: Array, **vectors: Array) -> Self:
+        return cls(X, y).with_vectors(**vectors)
 
-    def with_columns(self, **columns: Array) -> Self:
-        """With these added or replaced. None removes a column."""
-        merged = self.columns | columns
-        return self._replace(columns={k: v for k, v in merged.items() if v is not None})
+    def with_vectors(self, **vectors: Array) -> Self:
+        """With these added or replaced. None removes one."""
+        merged = self.vectors | vectors
+        return self._replace(vectors={k: v for k, v in merged.items() if v is not None})
 
     @property
     def w(self) -> Array:
-        return self.columns.get("sample_weight")
+        return self.vectors.get("sample_weight")
 
     @property
     def groups(self) -> Array:
-        return self.columns.get("groups")
+        return self.vectors.get("groups")
 
     @property
     def leverage(self) -> Array:
-        return self.columns.get("leverage")
+        return self.vectors.get("leverage")
 
     @property
     def n_rows(self) -> int:
@@ -62,14 +62,14 @@ class Block(NamedTuple):
     def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
         """Walk the rows in tiles, for a caller that makes `work` entries per row."""
         for rows, X in self.X.tiles(self.y, work):
-            columns = {name: values[rows] for name, values in self.columns.items()}
-            yield rows, type(self)(X, self.y[..., rows], columns, self.first_row + rows.start)
+            vectors = {name: values[rows] for name, values in self.vectors.items()}
+            yield rows, type(self)(X, self.y[..., rows], vectors, self.first_row + rows.start)
 
     def take(self, rows: Array | slice) -> Self:
         """Without the leverage, which is measured against all rows."""
-        columns = {k: take_rows(v, rows) for k, v in self.columns.items() if k != "leverage"}
+        vectors = {k: take_rows(v, rows) for k, v in self.vectors.items() if k != "leverage"}
         y = take_rows(self.y, rows) if self.y.ndim == 1 else take_rows(self.y.T, rows).T
-        return type(self)(self.X.take(rows), y, columns, self.first_row, self.n_dropped)
+        return type(self)(self.X.take(rows), y, vectors, self.first_row, self.n_dropped)
 
     def select(self, columns: Indices) -> Self:
         return self._replace(X=self.X.select(columns))
@@ -100,6 +100,6 @@ def join_blocks(blocks: Sequence[Block]) -> Block:
         return blocks[0]
     runs: Any = zip(*(block.X.forms for block in blocks), strict=True)
     y = np.concatenate([block.y for block in blocks], axis=-1)
-    columns = {k: np.concatenate([block.columns[k] for block in blocks]) for k in blocks[0].columns}
+    vectors = {k: np.concatenate([block.vectors[k] for block in blocks]) for k in blocks[0].vectors}
     forms = tuple(first.join(others) for first, *others in runs)
-    return Block(Matrix(forms, y.shape[-1], blocks[0].X.intercept), y, columns)
+    return Block(Matrix(forms, y.shape[-1], blocks[0].X.intercept), y, vectors)

@@ -16,8 +16,8 @@ def with_checksum(block: Block) -> Block:
 def _fingerprint(block: Block) -> int:
     xp = namespace(block.y)
     rows = _bits(block.y) + 1
-    for name in sorted(block.columns):
-        rows = 3 * rows + _bits(block.columns[name])
+    for name in sorted(block.vectors):
+        rows = 3 * rows + _bits(block.vectors[name])
     for form in block.X.forms:
         rows *= 0x9E3779B97F4A7C15
         if isinstance(form, Codes):

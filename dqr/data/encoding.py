@@ -47,8 +47,10 @@ def usable_rows(
         n_dropped = 0 if keep is None else int(namespace(keep).count_nonzero(~keep))
     elif any(namespace(mask).any(mask) for mask in unlabelled.values()):
         raise missing_error("groups")
+    for name in vectors.keys() - {"y", *LABELS}:
+        values = vectors[name] if keep is None else vectors[name][keep]
+        check_values(values, weight_name if name == "sample_weight" else name)
     if w is not None:
-        check_values(w if keep is None else w[keep], weight_name)
         if namespace(w).any(w < 0):
             raise ValueError(f"Negative values in {weight_name} are not allowed.")
         keep = w > 0 if keep is None else keep & (w > 0)
@@ -91,13 +93,13 @@ class Encoder(NamedTuple):
 
     def block(self, partition: Partition) -> Block:
         X, vectors, first_row, n_dropped = partition
-        columns = dict(vectors)
-        y = columns.pop("y", None)
+        vectors = dict(vectors)
+        y = vectors.pop("y", None)
         findings = Findings(X.shape[0], self.drop)
         matrix = self._matrix(X := self._conformed(X, findings), findings)
         if (response := self.design.response) is not None:
             y = as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
-        block = Block(matrix, y, columns, first_row, n_dropped)
+        block = Block(matrix, y, vectors, first_row, n_dropped)
         if self.drop:
             # Arrays show their missing values only here.
             left_out = incomplete_rows(matrix, y) | namespace(y).isnan(y)

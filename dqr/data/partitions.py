@@ -18,7 +18,7 @@ class Partition(NamedTuple):
     """Rows as the user gave them. X is a pandas frame, a sparse matrix or an array."""
 
     X: Any
-    vectors: dict[str, Array]  # "y", unless a formula names it, and the block's `columns`
+    vectors: dict[str, Array]  # "y", unless a formula names it, and those of a `Block`
     first_row: int = 0
     n_dropped: int = 0
 

@@ -70,9 +70,9 @@ class Device(NamedTuple):
 
     def move(self, block: Block) -> Block:
         forms = tuple(form._replace(values=self.put(form.values)) for form in block.X.forms)
-        columns = {name: self.put(values) for name, values in block.columns.items()}
+        vectors = {name: self.put(values) for name, values in block.vectors.items()}
         X = block.X._replace(forms=forms)
-        return block._replace(X=X, y=self.put(block.y), columns=columns)
+        return block._replace(X=X, y=self.put(block.y), vectors=vectors)
 
 
 @sizeof.register(Sparse)

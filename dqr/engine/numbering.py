@@ -49,7 +49,7 @@ def collect(
 def take_numbered(block: Block, rows: Indices) -> Block:
     start, stop = np.searchsorted(rows, [block.first_row, block.first_row + block.n_rows])
     if stop - start == block.n_rows:
-        return block.with_columns(leverage=None)._replace(checksum=None)
+        return block.with_vectors(leverage=None)._replace(checksum=None)
     return block.take(asarray_like(rows[start:stop] - block.first_row, block.y))
 
 
@@ -63,5 +63,5 @@ def _renumbered(block: Block, old: Indices, new: Indices) -> Block:
 
 def _chosen(block: Block, rows: Indices | None, columns: Indices | None) -> list[Block]:
     block = block if columns is None else block.select(columns)
-    block = block.with_columns(leverage=None) if rows is None else take_numbered(block, rows)
+    block = block.with_vectors(leverage=None) if rows is None else take_numbered(block, rows)
     return [CPU.move(block)] if block.n_rows else []

@@ -54,8 +54,8 @@ def _little_bootstrap(
     shared: tuple[Basis, Floats, Floats, Floats, Resampler], job: tuple[Rows, float, Floats]
 ) -> Floats:
     (basis, params, taus, noise, resampler), (rows, limit, keys) = shared, job
-    chance = np.minimum(rows.columns["chance"] * limit, 1.0)
-    units = rows.columns["unit"].astype(np.uint32)
+    chance = np.minimum(rows.vectors["chance"] * limit, 1.0)
+    units = rows.vectors["unit"].astype(np.uint32)
     Z = basis.rows(rows.X, w := rows.w / chance)
     steps = np.full((len(keys), *params.shape), np.nan)
     if np.linalg.matrix_rank(Z @ Z.T, hermitian=True) < basis.rank:

@@ -118,13 +118,13 @@ def _width(context: Context, k: int, n_rows: float, capacity: int) -> float:
 
 
 def _active(context: Context, k: int, rows: Rows, width: float) -> _Active:
-    summary, residuals = context.summary, rows.columns["residual"]
+    summary, residuals = context.summary, rows.vectors["residual"]
     is_all = rows.n_rows == summary.moments.n_rows
     return _Active(
         Z=summary.basis.rows(rows.X, rows.w),
         residuals=rows.w * residuals,
         below=residuals < -context.noise[k],
-        units=rows.columns["unit"].astype(np.uint32),
+        units=rows.vectors["unit"].astype(np.uint32),
         tau=context.taus[k],
         noise=context.noise[k] * typical_size(rows.w, 0.0),
         width=np.inf if is_all else width,

@@ -92,4 +92,4 @@ class KernelCurves(NamedTuple):
         for rows, tile in block.tiles(len(self.error_ratios)):
             steepness = product(ratios, self.gradient(tile.X, tile.y) ** 2)
             weights[rows] = tile.weigh(1 / xp.sqrt(1 + steepness))
-        return block.with_columns(sample_weight=weights)
+        return block.with_vectors(sample_weight=weights)

@@ -18,7 +18,7 @@ from dqr.typing import Array, Floats
 
 def with_leverage(block: Block, leverage: SketchedLeverage, nystrom: Nystrom) -> Block:
     """A block of inputs, with the leverage that its features have."""
-    return block.with_columns(leverage=leverage.of_rows(nystrom.matrix(block.X, block.y), block.y))
+    return block.with_vectors(leverage=leverage.of_rows(nystrom.matrix(block.X, block.y), block.y))
 
 
 def with_noise(block: Block, stds: Floats, seed: int) -> Block:

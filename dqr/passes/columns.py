@@ -78,16 +78,16 @@ def null_gradients(
 
     They are (quantiles, draws, columns), and come with those rows' moments under squared weights.
     """
-    chosen = take_numbered(block.with_columns(bits=row_bits(block, resampler.seed)), rows)
+    chosen = take_numbered(block.with_vectors(bits=row_bits(block, resampler.seed)), rows)
     if not chosen.n_rows:
         return None
     gradients = asarray_like(np.zeros((len(taus), len(keys), block.X.n_columns)), block.y)
     for _, tile in chosen.tiles(len(keys) // 4):
-        exponentials = resampler.weights(tile.columns["bits"], keys)
+        exponentials = resampler.weights(tile.vectors["bits"], keys)
         for k, tau in enumerate(taus.tolist()):
             gradients[k, ...] += tile.X.rmatvec(
                 tile.weigh(tau - as_float(exponentials > -log(tau)))
             )
     return to_host(gradients)[0], column_moments(
-        chosen.with_columns(sample_weight=chosen.weights() ** 2)
+        chosen.with_vectors(sample_weight=chosen.weights() ** 2)
     )

@@ -45,7 +45,7 @@ class FirstPass(NamedTuple):
     ) -> tuple[Block, tuple[Totals, Retained]]:
         """With a leverage guessed from a pilot, one sweep gives both moments and leverage."""
         values, fill = leverage.filler(block.X, block.y)
-        totals, block = self.totals(block, fill), block.with_columns(leverage=values)
+        totals, block = self.totals(block, fill), block.with_vectors(leverage=values)
         return block, (totals, draw(block, rate, self.capacity, self.seed))
 
     def by_own_leverage(

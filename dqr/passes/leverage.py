@@ -48,7 +48,7 @@ class Leverage(NamedTuple):
         return bool(((spread <= 2 * self.variance) & (self.variance <= 2 * exact.variance)).all())
 
     def attach(self, block: Block) -> Block:
-        return block.with_columns(leverage=self.of_rows(block.X, block.y))
+        return block.with_vectors(leverage=self.of_rows(block.X, block.y))
 
     def of_rows(self, X: Matrix, like: Array) -> Array:
         leverage, fill = self.filler(X, like)
@@ -128,7 +128,7 @@ class SketchedLeverage(NamedTuple):
     def attach(self, block: Block) -> Block:
         if block.leverage is not None:
             return block
-        return block.with_columns(leverage=self.of_rows(block.X, block.y))
+        return block.with_vectors(leverage=self.of_rows(block.X, block.y))
 
     def largest_move(self, steps: Floats) -> Floats:
         return np.full(len(steps), np.inf)

@@ -81,6 +81,6 @@ class Reweighted(NamedTuple):
 def reweighted(block: Block, resampler: Resampler, key: Array, units: Array = None) -> Block:
     """Under one replicate's weights. Callers with many replicates make the `units` once."""
     weights = resampler.weights(resampler.units(block) if units is None else units, key)[0, :]
-    return block.with_columns(
+    return block.with_vectors(
         sample_weight=block.weigh(namespace(weights).maximum(weights, 1e-100))
     )

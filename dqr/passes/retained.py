@@ -18,23 +18,23 @@ class Rows(NamedTuple):
     y: Floats
     w: Floats
     key: Floats
-    columns: dict[str, Floats]  # what the pass adds for each row, by name
+    vectors: dict[str, Floats]  # what the pass adds for each row, by name
 
     @property
     def n_rows(self) -> int:
         return len(self.y)
 
     def take(self, rows: Array) -> Self:
-        columns = {name: values[rows] for name, values in self.columns.items()}
-        return type(self)(self.X[rows], self.y[rows], self.w[rows], self.key[rows], columns)
+        vectors = {name: values[rows] for name, values in self.vectors.items()}
+        return type(self)(self.X[rows], self.y[rows], self.w[rows], self.key[rows], vectors)
 
     @classmethod
     def join(cls, pieces: list[Self]) -> Self:
         if len(pieces) == 1:
             return pieces[0]
         *arrays, named = zip(*pieces, strict=True)
-        columns = {name: np.concatenate([each[name] for each in named]) for name in named[0]}
-        return cls._make([*map(np.concatenate, arrays), columns])
+        vectors = {name: np.concatenate([each[name] for each in named]) for name in named[0]}
+        return cls._make([*map(np.concatenate, arrays), vectors])
 
 
 def gather(block: Block, rows: Array) -> Sequence[Array]:
@@ -76,7 +76,7 @@ class Retained:
 
     def __sizeof__(self) -> int:
         return sum(
-            piece.X.nbytes + piece.y.nbytes * (3 + len(piece.columns)) for piece in self.pieces
+            piece.X.nbytes + piece.y.nbytes * (3 + len(piece.vectors)) for piece in self.pieces
         )
 
     def drain(self) -> Rows:

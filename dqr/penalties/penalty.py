@@ -13,6 +13,9 @@ class Penalty(NamedTuple):
     Each group of columns pays for its norm at the rate `strengths`. That rate starts to fall at
     `taper * ends` and is zero from `ends` on, which makes SCAD and MCP. Each column also pays
     ridge u^2 / 2. Arrays have an entry for each column, and the columns of a group agree.
+
+    Solvers rely on two things: groups are disjoint, and a column of zero strength has no kink.
+    `descent` is always the negative gradient of the loss with respect to the coefficients.
     """
 
     scales: Floats
@@ -74,15 +77,15 @@ class Penalty(NamedTuple):
         kept = np.maximum(1 - step * self.strengths / (self.norms(u) + 1e-300), 0.0)
         return kept * u / (1 + step * self.ridge) + 0.0
 
-    def kkt_ratio(self, gradient: Floats) -> Floats:
+    def kkt_ratio(self, descent: Floats) -> Floats:
         """norm(gradient) / strength, by group. Zero is optimal for a group where it is up to 1."""
-        descent, free = self.norms(gradient / self.scales), self.strengths == 0
-        return np.where(free, np.inf, descent / np.where(free, 1.0, self.strengths))
+        sizes, free = self.norms(descent / self.scales), self.strengths == 0
+        return np.where(free, np.inf, sizes / np.where(free, 1.0, self.strengths))
 
-    def kkt_residual(self, params: Floats, gradient: Floats) -> Floats:
+    def kkt_residual(self, params: Floats, descent: Floats) -> Floats:
         """The negative gradient less the nearest subgradient of the penalty: 0 at the optimum."""
         u = self.scales * params
-        descent, sizes = gradient / self.scales - self.ridge * u, self.norms(u)
+        descent, sizes = descent / self.scales - self.ridge * u, self.norms(u)
         along = np.where(sizes > 0, u, descent)
         balanced = np.where(
             sizes > 0, self.strengths, np.minimum(self.strengths, self.norms(descent))

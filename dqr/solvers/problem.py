@@ -38,12 +38,13 @@ class Problem(NamedTuple):
         return self.penalty is None or self.penalty.is_convex
 
     @property
-    def term(self) -> Penalty:
-        """The penalty, or in place of none, one that charges nothing."""
+    def penalty_or_zero(self) -> Penalty:
         return Penalty.none(self.summary.sd) if self.penalty is None else self.penalty
 
     def take(self, columns: Indices) -> Self:
-        return self._replace(penalty=self.term.take(columns), summary=self.summary.take(columns))
+        return self._replace(
+            penalty=self.penalty_or_zero.take(columns), summary=self.summary.take(columns)
+        )
 
     def cost(self, params: Floats) -> float:
         return 0.0 if self.penalty is None else self.penalty.value(params)
@@ -74,7 +75,7 @@ class Solution:
     dual: Array = None  # a subgradient of each row's loss, if the client holds all rows
 
     def offer(self, params: Floats, objective: float) -> bool:
-        """Take this fit unless it is worse by more than rounding."""
+        """Take this fit unless it is worse by more than rounding. The lower bound carries over."""
         if not objective <= self.objective * (1 + _ROUNDING):
             return False
         bound = max(self.objective * (1 - _ROUNDING) - self.gap, 0.0) if self.gap < np.inf else 0.0

@@ -9,15 +9,15 @@ from dqr.typing import Floats
 
 
 def newton_step(
-    hessian: Floats, gradient: Floats, basis: Floats, params: Floats, penalty: Penalty | None
+    hessian: Floats, descent: Floats, basis: Floats, params: Floats, penalty: Penalty | None
 ) -> tuple[Floats, Floats]:
     """The new coefficients, and the step to them in the coordinates of `basis`.
 
-    The Hessian and the (descending) gradient are in those coordinates. With a penalty the basis
+    The Hessian and the negative gradient are in those coordinates. With a penalty the basis
     must be square and upper triangular.
     """
     if penalty is None:
-        step = np.linalg.solve(hessian, gradient)
+        step = np.linalg.solve(hessian, descent)
         return params + basis @ step, step
     penalty = penalty.linearised(params)
     # A free first column keeps its coordinate, and so the other columns stay centred.
@@ -26,28 +26,28 @@ def newton_step(
     to_u[:first] = np.eye(first, len(basis))
     from_u = solve_triangular(to_u, np.eye(len(basis)), check_finite=False)
     start = penalty.scales * params
-    u = _minimise(from_u.T @ hessian @ from_u, gradient @ from_u, start, penalty)
+    u = _minimise(from_u.T @ hessian @ from_u, descent @ from_u, start, penalty)
     step = from_u @ (u - start)
     return np.concatenate(
         [params[:first] + basis[:first] @ step, (u / penalty.scales)[first:]]
     ), step
 
 
-def _minimise(hessian: Floats, gradient: Floats, start: Floats, penalty: Penalty) -> Floats:
+def _minimise(hessian: Floats, descent: Floats, start: Floats, penalty: Penalty) -> Floats:
     """Solve for the columns that have no kink in terms of the others, and descend on those."""
-    hessian, gradient = hessian + np.diag(penalty.ridge), gradient - penalty.ridge * start
+    hessian, descent = hessian + np.diag(penalty.ridge), descent - penalty.ridge * start
     labels = np.arange(len(start)) if penalty.groups is None else penalty.groups
     smooth, kinked = np.flatnonzero(penalty.strengths == 0), np.flatnonzero(penalty.strengths)
     kinked = kinked[np.argsort(labels[kinked], kind="stable")]
     inner, across = hessian[np.ix_(smooth, smooth)], hessian[np.ix_(smooth, kinked)]
     inner += np.diag(1e-13 * np.diag(inner) + 1e-300)
-    solved = np.linalg.solve(inner, np.column_stack([gradient[smooth], across]))
+    solved = np.linalg.solve(inner, np.column_stack([descent[smooth], across]))
 
     u = start.copy()
     if len(kinked):
         reduced = hessian[np.ix_(kinked, kinked)] - across.T @ solved[:, 1:]
         edges = np.flatnonzero(np.diff(labels[kinked], prepend=-1, append=-1))
-        rest = gradient[kinked] - solved[:, 0] @ across
+        rest = descent[kinked] - solved[:, 0] @ across
         u[kinked] = coordinate_descent(reduced, rest, u[kinked], penalty.strengths[kinked], edges)
     u[smooth] += solved[:, 0] - solved[:, 1:] @ (u - start)[kinked]
     return u

@@ -23,8 +23,8 @@ def weighted_median(values: Floats, weights: Floats) -> float:
 
 
 def rough_quantile(values: Floats, level: float) -> float:
-    """From about 500 evenly spaced values."""
-    some = values[:: 1 + 2 * (len(values) // 1000)]
+    """From evenly spaced values, of which about 250 lie on the thinner side."""
+    some = values[:: 1 + 2 * int(len(values) * min(level, 1 - level) / 500)]
     rank = int(level * len(some))
     return float(np.partition(some, rank)[rank])
 

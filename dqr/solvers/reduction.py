@@ -6,7 +6,7 @@ replace the others by two sums, of those below a fit and of those above it. The 
 subproblem is a lower bound for all the data, and is their optimum if no summed row changed sides
 (Portnoy and Koenker, 1997). A convex penalty adds the same to both.
 
-A loss is never compared by subtracting two totals. It is taken relative to the linear function
+A subproblem's gain is not the difference of two totals. It is taken relative to the linear function
 that the rows' sides define, so only rows that change sides count, and outliers cost no digits.
 """
 

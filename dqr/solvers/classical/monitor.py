@@ -24,7 +24,7 @@ class Monitor:
 
     def __post_init__(self) -> None:
         self.solution, self._floor = Solution(self.start), self.scale / 4
-        self.summary, self.penalty = self.problem.summary, self.problem.term
+        self.summary, self.penalty = self.problem.summary, self.problem.penalty_or_zero
 
     def ask(
         self, centre: Floats, basis: Floats | None = None, columns: Indices | None = None

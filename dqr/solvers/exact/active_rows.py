@@ -24,6 +24,7 @@ from dqr.typing import Floats
 
 _MAX_NEWTON_PASSES = 8
 _MAX_ACTIVE_PASSES = 4
+_CLEAR = 1e-4  # a residual that keeps this share of its size is well above any rounding
 
 
 def newton_passes(
@@ -92,7 +93,7 @@ def active_row_passes(problem: Problem, guess: Guess, sample: Sample, solution: 
         width, rows = found.retained.limit, found.retained.drain()
         if not width:
             return
-        residuals = rows.columns["residual"]
+        residuals = rows.vectors["residual"]
         subproblem = Subproblem.of(
             summary.moments.sums, found.sides, rows, residuals, residuals < 0
         )
@@ -132,7 +133,8 @@ def _solve_with_sample(
 ) -> tuple[Floats, float]:
     """If the active rows are too few, nothing stops the step. Sampled rows from beyond them do.
 
-    If none of those changes sides, they have changed nothing, and the gap holds.
+    If those rows and the pseudo-rows all stay clear of the new fit, each on its own side, then they
+    have changed nothing and the gap holds. One that the fit passes through has stopped the step.
     """
     sample = sample.thin(len(active.w) / 2 + 50 * problem.summary.basis.rank)
     residuals = sample.y - sample.X @ centre
@@ -142,9 +144,9 @@ def _solve_with_sample(
     guarded = active.with_sample(sample.X[beyond], residuals[beyond], w)
     step, gap = solve_subproblem(problem, guarded.merged(), centre)
     after = guarded.moved(step)
-    far_below, far_above = after.far_residuals
-    crossed = ((after.residuals < 0) != after.below)[len(active.w) :].any()
-    return step, gap if far_below <= 0 <= far_above and not crossed else np.inf
+    before = np.append(residuals[beyond], active.far_residuals)
+    left = np.append(after.residuals[len(active.w) :], after.far_residuals)
+    return step, gap if (left * before >= _CLEAR * before**2).all() else np.inf
 
 
 def _affordable(problem: Problem) -> float:

@@ -82,7 +82,7 @@ def importance_rounds(
             int(min(2 * size, capacity)),
         )
         sides, rows = answer.sides, answer.retained.drain()
-        chance, jittered = rows.columns["chance"], rows.columns["jittered"]
+        chance, jittered = rows.vectors["chance"], rows.vectors["jittered"]
         gradient = problem.descent(sides)
 
         values = answer.excess - (np.array(candidates) - centre) @ gradient
@@ -163,7 +163,8 @@ def _recentre(
         # Coefficients that only the jitter keeps from zero go there.
         used = np.abs(model.centre + step) * sizes > 10 * scales[1]
         used |= problem.penalty.strengths == 0
-        free = np.eye(len(used))[:, used] / (sizes[used] + 1e-300)
+        used &= sizes > 0
+        free = np.eye(len(used))[:, used] / sizes[used]
     model = model._replace(centre=model.centre + step, residuals=model.residuals - model.X @ step)
 
     X, y, near = model.X[fitted], model.y[fitted], model.centre * free.any(axis=1)

@@ -48,16 +48,19 @@ def pose(
 def solve(
     data: Dataset, problems: Sequence[Problem], max_iter: int, sample: Sample | None = None
 ) -> list[Solution]:
-    """Problems of one data set. Those at one quantile start from each other: give alpha falling."""
+    """Solve problems that share a data set.
+
+    Order them by falling alpha, because each starts from the previous fit at its quantile.
+    """
     summary, penalty = problems[0].summary, problems[0].penalty
     n, p = summary.moments.n_rows, len(summary.mean)
-    selects = any(problem.term.strengths.any() for problem in problems)
+    selects = any(problem.penalty_or_zero.strengths.any() for problem in problems)
     if penalty is not None and not tuning.is_tall(n, p, selects):
         return working_set.solve(data, problems, max_iter)
     if tuning.solves_sparse(n, p, summary.n_bytes):
         solutions = working_set.solve(data, problems, max_iter)
         if all(solution.converged for solution in solutions):
-            return solutions
+            return solutions  # otherwise the route by rows gets its turn
     if sample is None:
         tail = min(problem.tail for problem in problems)
         summary, sample = add_sample(data, summary, tail, problems[0].seed)
@@ -96,7 +99,8 @@ def steps(start: Start, sample: Sample, may_give_up: bool = False) -> Steps:
     if guess is None:
         return
     n, capacity = problem.summary.moments.n_rows, tuning.capacity_of(problem)
-    if solution.n_iter == 0 and tuning.ties_can_be_active(guess.n_tied, n, capacity):
+    is_first_try = solution.n_iter == 0  # a fit that stalled goes straight to importance sampling
+    if is_first_try and tuning.ties_can_be_active(guess.n_tied, n, capacity):
         guess = yield from newton_passes(problem, guess, sample, solution)
         yield from active_row_passes(problem, guess, sample, solution)
     if not solution.converged:

@@ -88,6 +88,6 @@ def _gradient_size(problem: Problem, sample: Sample, params: Floats, residuals: 
     """How far the sample is from optimal at `params`, in rows of average weight."""
     summary = problem.summary
     descent = np.dot(sample.w * sample.counts * (problem.tau - (residuals < 0)), sample.X)
-    violation = problem.term.linearised(params).kkt_residual(params, descent)
+    violation = problem.penalty_or_zero.linearised(params).kkt_residual(params, descent)
     size = np.linalg.norm(violation @ summary.basis.matrix)
     return float(size) * summary.moments.n_rows / summary.moments.weight

@@ -28,11 +28,13 @@ class WholeColumns:
         self._block = block._replace(X=block.X.tile(slice(0, block.n_rows)))
         self._problem, self._w = problem, block.weights()
         self._usual_weight = typical_size(self._w, 0.0)
-        self._Z, self._centre = _design(self._block, problem.summary.mean, problem.term.scales)
+        self._Z, self._centre = _design(
+            self._block, problem.summary.mean, problem.penalty_or_zero.scales
+        )
 
     def solve(self, start: Solution) -> Solution:
         """`start` must have a dual, from which the distance to the optimum is judged."""
-        penalty, now = self._problem.term, start
+        penalty, now = self._problem.penalty_or_zero, start
         linear = penalty.linearised(start.params)
         for _ in range(_MAX_LINEARISATIONS):
             before, now = now, self._solve_convex(linear, now)

@@ -1,8 +1,8 @@
 """The optimum over any number of columns, found on a working set of them.
 
-One pass brings the working columns to the client, which solves for them exactly. The next takes
-every column's gradient under that solution's dual. Columns whose KKT ratio exceeds 1 join the set,
-until there are none. The dual is then feasible for all columns, so its gap holds for them all.
+Each round takes every column's gradient under the current dual, in one pass. The columns whose KKT
+ratios most exceed 1 join the set. A second pass brings the set to the client, which solves for it
+exactly. Once no column joins, the dual is feasible for all of them, so its gap holds for them all.
 """
 
 from collections.abc import Sequence
@@ -76,26 +76,29 @@ def _along(
 def grow(
     data: Dataset, problems: Sequence[Problem], starts: Sequence[Solution], max_iter: int
 ) -> list[Solution]:
+    """Up to `max_iter` rounds. If columns are few, or none has a kink, all join at once."""
     summary, solutions, p = problems[0].summary, list(starts), len(starts[0].params)
     eligible = ~np.isin(np.arange(p), summary.basis.redundant)
     working, unfinished, block = np.zeros(p, dtype=bool), list(range(len(problems))), None
     for iteration in range(max_iter + 1):
-        if p > 2 * tuning.FIRST_COLUMNS and any(each.term.strengths.any() for each in problems):
+        if p > 2 * tuning.FIRST_COLUMNS and any(
+            each.penalty_or_zero.strengths.any() for each in problems
+        ):
             pairs = [(problems[k].tau, solutions[k]) for k in unfinished]
             gradients = dict(zip(unfinished, _gradients(data, summary, pairs, block), strict=True))
-            ratios = {k: problems[k].term.kkt_ratio(gradients[k]) for k in unfinished}
+            ratios = {k: problems[k].penalty_or_zero.kkt_ratio(gradients[k]) for k in unfinished}
             unfinished = [k for k in ratios if not iteration or (ratios[k][~working] > 1).any()]
             if not unfinished or iteration == max_iter:
                 break
             wishes = [
-                wanted(problems[k].term, solutions[k].params, gradients[k], working)
+                wanted(problems[k].penalty_or_zero, solutions[k].params, gradients[k], working)
                 for k in unfinished
             ]
             working = np.any(wishes, axis=0)
         else:
             working = eligible
         columns = np.flatnonzero(working)
-        check_size(problems[0].term.take(columns), summary.moments.n_rows)
+        check_size(problems[0].penalty_or_zero.take(columns), summary.moments.n_rows)
         block = _retain(data, summary, columns)
         narrow = [problems[k].take(columns) for k in unfinished]
         firsts = [replace(solutions[k], params=solutions[k].params[columns]) for k in unfinished]

@@ -79,6 +79,9 @@ def _on_active_rows(
             after = program.at(optimum.x)
             break
         active |= distances <= np.partition(distances, int(size))[int(size)]
+        for far in (below & ~active, ~below & ~active):
+            if np.count_nonzero(far) < size / 4:  # a far tail, whose few rows are not worth a guess
+                active |= far
         optimum = _with_pseudo_rows(program, active, below, mu, aimed)
         after = program.at(optimum.x)
         # The loss exceeds the reduced one by just what the rows that changed sides add to it.

@@ -1,6 +1,7 @@
 """The parts of a penalty, as the interior point steps through them.
 
-A new penalty is a `Term` that `terms_of` returns, and its part of `path._penalty_gap`.
+It sees a penalty as the `Term`s that `terms_of` returns. docs/architecture.md lists all that a new
+penalty needs.
 """
 
 from typing import TYPE_CHECKING
@@ -15,10 +16,13 @@ if TYPE_CHECKING:
 
 
 class Term:
-    """It keeps its own slack and dual variables. Each step calls these methods in this order."""
+    """It keeps its own slack and dual variables. Each step calls these methods in this order.
 
-    n_pairs = 0  # of variables whose product the barrier weight sets, counted as a row's are
-    is_linear = True
+    After `aim`, `add_right_hand_side` and `direct` run once more, for the corrector.
+    """
+
+    n_pairs = 0  # its hinges or cones; the driver counts two complementary products for each
+    is_linear = True  # if not, the primal and dual steps must be equally long
 
     def weigh(self) -> None:
         """Begin a step."""

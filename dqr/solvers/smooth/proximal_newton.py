@@ -79,15 +79,15 @@ def _steps(problem: Problem, loss: SmoothCheck, scales: Scales, fit: Solution) -
     while not working.all():
         here: Expansion = yield Expand(fit.params, loss)
         gradient = -problem.summary.centred(here.gradient)
-        if working.any() and (problem.term.kkt_ratio(gradient)[~working] <= 1).all():
+        if working.any() and (problem.penalty_or_zero.kkt_ratio(gradient)[~working] <= 1).all():
             break
-        fit.objective = here.loss + problem.term.value(fit.params)
-        working = wanted(problem.term, fit.params, gradient, working)
+        fit.objective = here.loss + problem.penalty_or_zero.value(fit.params)
+        working = wanted(problem.penalty_or_zero, fit.params, gradient, working)
         columns = np.flatnonzero(working)
         narrow, inner = problem.take(columns), Solution(fit.params[columns])
-        check_size(narrow.term, len(columns))
+        check_size(narrow.penalty_or_zero, len(columns))
         basis = narrow.summary.standardising()
-        descent = descend(inner, ProximalRule(basis, narrow.term), scales, problem.tol)
+        descent = descend(inner, ProximalRule(basis, narrow.penalty_or_zero), scales, problem.tol)
         yield from wrapped(descent, partial(_request, loss, basis, columns))
         fit.params[columns] = inner.params
     fit.objective, fit.gap, fit.converged = inner.objective, inner.gap, inner.converged
