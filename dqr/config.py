@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 import dask.config
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 _budget: ContextVar[int | None] = ContextVar("budget", default=None)
+_bytes = cache(parse_bytes)
 
 
 def client_memory() -> int:
     """Bytes that a fit may use for samples, retained rows and their subproblems."""
-    return _budget.get() or parse_bytes(dask.config.get("dqr.memory.client", "1 GiB"))
+    return _budget.get() or _bytes(dask.config.get("dqr.memory.client", "1 GiB"))
 
 
 @contextmanager

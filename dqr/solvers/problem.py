@@ -73,6 +73,7 @@ class Solution:
     converged: bool = False
     n_iter: int = 0
     dual: Array = None  # a subgradient of each row's loss, if the client holds all rows
+    descent: Array = None  # every column's negative gradient under that dual, once it is known
 
     def offer(self, params: Floats, objective: float) -> bool:
         """Take this fit unless it is worse by more than rounding. The lower bound carries over."""

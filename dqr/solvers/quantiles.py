@@ -25,8 +25,7 @@ def weighted_median(values: Floats, weights: Floats) -> float:
 def rough_quantile(values: Floats, level: float) -> float:
     """From evenly spaced values, of which about 250 lie on the thinner side."""
     some = values[:: 1 + 2 * int(len(values) * min(level, 1 - level) / 500)]
-    rank = int(level * len(some))
-    return float(np.partition(some, rank)[rank])
+    return _at_share(some.copy(), level)
 
 
 def typical_size(values: Floats, noise: float, skip: int = 0) -> float:
@@ -34,5 +33,11 @@ def typical_size(values: Floats, noise: float, skip: int = 0) -> float:
     for stride in (1 + 2 * (len(values) // 1000), 1):  # a few usually tell
         sizes = np.abs(values[::stride])
         if len(sizes := sizes[sizes > noise]) > skip + 200 * (stride > 1):
-            return rough_quantile(sizes, 0.5)
+            return _at_share(sizes, 0.5)
     return 0.0
+
+
+def _at_share(values: Floats, level: float) -> float:
+    """It reorders the values."""
+    values.partition(rank := int(level * len(values)))
+    return float(values[rank])

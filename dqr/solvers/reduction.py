@@ -70,7 +70,8 @@ class Subproblem(NamedTuple):
         twin = first[places]
         if 2 * len(first) > len(labels) or (self.residuals != self.residuals[twin]).any():
             return self
-        if any((column != column[twin]).any() for column in self.X.T):
+        pieces = (slice(start, start + 4096) for start in range(0, len(twin), 4096))
+        if any((self.X[rows] != self.X.take(twin[rows], axis=0)).any() for rows in pieces):
             return self
         w = np.bincount(places, self.w).astype(float)
         return self._replace(

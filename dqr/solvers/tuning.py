@@ -247,6 +247,11 @@ def active_rows_after_rough_fit(m: float, p: int) -> float:
     return 12 * p + m / 12
 
 
+def reduces_again(m: int, p: int) -> bool:
+    """Whether m active rows are so many that a second rough fit pays. Timed on `tail`."""
+    return m > 5 * active_rows_after_rough_fit(m, p) and m * _solve_cost(p) > 3e6
+
+
 # ---- Smooth losses ------------------------------------------------------------------------------
 
 FEWEST_ON_KINK = 10  # rows a column; with fewer, a Hessian is mostly noise

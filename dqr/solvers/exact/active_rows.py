@@ -123,7 +123,7 @@ def active_row_passes(problem: Problem, guess: Guess, sample: Sample, solution: 
 
 def _overshoot(problem: Problem, X: Floats, step: Floats, width: float) -> float:
     """The typical move of the active rows' fitted values, as a share of their width."""
-    X = X[:: 1 + len(X) // 2000]
+    X = X[:: 1 + len(X) // 500]
     moves = X @ step / problem.summary.leverage_of(X)
     return float(np.sqrt(np.mean(moves**2))) / width if len(X) else 1.0
 

@@ -14,7 +14,7 @@ from dqr.blocks.block import Block
 from dqr.losses import check_loss
 from dqr.penalties.penalty import Penalty
 from dqr.solvers import tuning
-from dqr.solvers.interior_point import preprocessing
+from dqr.solvers.interior_point import linalg, preprocessing
 from dqr.solvers.interior_point.path import Program
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.quantiles import typical_size
@@ -86,10 +86,10 @@ def _design(block: Block, mean: Floats, scales: Floats) -> tuple[Any, Floats]:
     """
     if not tuning.is_sparse(block.n_rows, block.X.n_columns, block.X.n_stored):
         X = block.X.dense(block.y)
-        Z = np.multiply.outer(-mean, X[:, 0])
-        Z += X.T
-        Z *= 1 / scales[:, None]
-        return Z * block.weights() if block.w is not None else Z, mean
+        is_new = block.X.intercept or len(block.X.forms) > 1
+        X = np.array(X, order="C", copy=None if is_new else True)
+        linalg.standardise(X, mean, 1 / scales, block.weights())
+        return X.T, mean
     X = block.X.sparse()
     centre = mean * (2 * np.bincount(X.indices, minlength=len(mean)) > block.n_rows)
     X = X - X[:, [0]] @ scipy.sparse.csr_array(centre[None])

@@ -84,8 +84,10 @@ def grow(
         if p > 2 * tuning.FIRST_COLUMNS and any(
             each.penalty_or_zero.strengths.any() for each in problems
         ):
-            pairs = [(problems[k].tau, solutions[k]) for k in unfinished]
-            gradients = dict(zip(unfinished, _gradients(data, summary, pairs, block), strict=True))
+            _find_descents(
+                data, summary, [(problems[k].tau, solutions[k]) for k in unfinished], block
+            )
+            gradients = {k: solutions[k].descent for k in unfinished}
             ratios = {k: problems[k].penalty_or_zero.kkt_ratio(gradients[k]) for k in unfinished}
             unfinished = [k for k in ratios if not iteration or (ratios[k][~working] > 1).any()]
             if not unfinished or iteration == max_iter:
@@ -101,13 +103,16 @@ def grow(
         check_size(problems[0].penalty_or_zero.take(columns), summary.moments.n_rows)
         block = _retain(data, summary, columns)
         narrow = [problems[k].take(columns) for k in unfinished]
-        firsts = [replace(solutions[k], params=solutions[k].params[columns]) for k in unfinished]
+        firsts = [
+            replace(solutions[k], params=solutions[k].params[columns], descent=None)
+            for k in unfinished
+        ]
         if len(narrow) > 1:
             found = _along(MemoryDataset([block]), narrow, firsts, max_iter)
         else:
             found = [WholeColumns(block, narrow[0]).solve(firsts[0])]
         for k, solution in zip(unfinished, found, strict=True):
-            solutions[k] = replace(solution, params=np.zeros(p), n_iter=iteration + 1)
+            solutions[k] = replace(solution, params=np.zeros(p), descent=None, n_iter=iteration + 1)
             solutions[k].params[columns] = solution.params
         if working[eligible].all():
             return solutions
@@ -145,10 +150,12 @@ def _retain(data: Dataset, summary: DataSummary, columns: Indices) -> Block:
     return join_blocks(collect(data, None, columns))
 
 
-def _gradients(
+def _find_descents(
     data: Dataset, summary: DataSummary, fits: list[tuple[float, Solution]], block: Block | None
-) -> Floats:
-    """Each fit's negative gradient, for the centred columns. `block` holds the rows of its dual."""
+) -> None:
+    """Set each `descent`, for the centred columns. `block` holds the rows that the duals are of."""
+    if not (fits := [(tau, solution) for tau, solution in fits if solution.descent is None]):
+        return
     duals = [PackedDual.of(solution.dual, tau) for tau, solution in fits]
     gradients, y_sums = data.reduce_rows(partial(column_gradients, duals=duals))
     if block is not None:
@@ -158,4 +165,5 @@ def _gradients(
                 "The input's rows changed their order between two passes, which a fit of this "
                 "many columns cannot follow. Persist the input or write it to disk, and fit again."
             )
-    return summary.centred(gradients)
+    for (_, solution), descent in zip(fits, summary.centred(gradients), strict=True):
+        solution.descent = descent

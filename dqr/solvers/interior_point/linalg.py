@@ -82,6 +82,15 @@ def combine_rows(Z: Floats, factors: Floats, out: Floats) -> None:
 
 
 @compiled
+def standardise(X: Floats, mean: Floats, factors: Floats, weights: Floats) -> None:
+    """X = weights (X - X[:, 0] mean) factors, for a design that is not transposed."""
+    for i in range(len(X)):
+        x, first, weight = X[i], X[i, 0], weights[i]
+        for j in range(len(x)):
+            x[j] = (x[j] - first * mean[j]) * factors[j] * weight
+
+
+@compiled
 def weighted_gram(Z: Floats, weights: Floats) -> Floats:
     """The lower triangle of Z diag(weights) Z'.
 

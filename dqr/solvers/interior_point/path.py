@@ -43,6 +43,11 @@ class Program(NamedTuple):
     def residuals(self, x: Floats) -> Floats:
         return self.y - (x - self.origin) @ self.Z
 
+    def packed(self) -> "Program":
+        """With each column of the regression contiguous, as the compiled loops need."""
+        is_dense = isinstance(self.Z, np.ndarray)
+        return self._replace(Z=np.ascontiguousarray(self.Z)) if is_dense else self
+
     def at(self, x: Floats) -> "Program":
         """The same program, posed about x."""
         return self._replace(y=self.residuals(x), origin=x)
@@ -83,6 +88,7 @@ class _Path:
 
 def _paths(program: Program, mu: float, target: float, floor: float) -> Iterator[_Path]:
     """Paths joined ever higher up, each followed down to `target` or as far as it goes."""
+    program = program.packed()
     for boost in _BOOSTS:
         path = _Path(program, boost * mu, may_rejoin=boost < _BOOSTS[-1])
         path.follow(target, floor)

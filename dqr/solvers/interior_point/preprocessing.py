@@ -73,25 +73,26 @@ def _on_active_rows(
         active = np.abs(program.y) <= near  # which takes in ties, however many
 
     below, aimed = program.y < 0, goal(program)
+    n_thin = np.count_nonzero(below) if program.tau < 0.5 else m - np.count_nonzero(below)
     for attempt in range(m):
-        if 2 * max(size, active.sum()) > m:
+        if 2 * max(size, np.count_nonzero(active)) > m:
             optimum = path.minimise(program, mu, aimed)
             after = program.at(optimum.x)
             break
         active |= distances <= np.partition(distances, int(size))[int(size)]
-        for far in (below & ~active, ~below & ~active):
-            if np.count_nonzero(far) < size / 4:  # a far tail, whose few rows are not worth a guess
-                active |= far
-        optimum = _with_pseudo_rows(program, active, below, mu, aimed)
+        if 2 * n_thin < size:  # in a far tail, the few rows beyond the fit are not worth a guess
+            active |= below if program.tau < 0.5 else ~below
+        optimum = _with_pseudo_rows(program, active, below, mu, aimed, noise)
         after = program.at(optimum.x)
         # The loss exceeds the reduced one by just what the rows that changed sides add to it.
         crossed = ((after.y < 0) != below) & ~active
         optimum = optimum._replace(gap=optimum.gap + np.abs(after.y[crossed]).sum())
-        if optimum.gap < np.inf and not crossed.any() and (optimum.fitted >= 0).all():
+        is_solved = optimum.gap <= aimed or (optimum.gap < np.inf and not crossed.any())
+        if is_solved and (optimum.fitted >= 0).all():
             break
-        if attempt < 2 and 0 < crossed.sum() <= active.sum():
+        if are_few := 0 < crossed.sum() <= active.sum():
             active |= crossed
-        else:
+        if not are_few or attempt > 3:
             size = 2.5 * active.sum()
     if optimum.gap > aimed and not (gain := _gain(start, after)) >= 0:
         gap = optimum.gap + gain if optimum.gap < np.inf else np.inf
@@ -100,13 +101,17 @@ def _on_active_rows(
 
 
 def _with_pseudo_rows(
-    program: Program, active: Mask, below: Mask, mu: float, goal: float
+    program: Program, active: Mask, below: Mask, mu: float, goal: float, noise: float
 ) -> Optimum:
     """With the duals and fitted rows of all rows. A fitted pseudo-row has the number -1."""
     rows = np.flatnonzero(active)
     far_Z, far_y = sums_by_side(program.Z.T, program.y, below, ~active)
     Z, y = systems.take(program.Z, rows, more=far_Z.T), np.append(program.y[rows], far_y)
-    optimum = path.minimise(program._replace(Z=Z, y=y), mu, goal)
+    reduced = program._replace(Z=Z, y=y)
+    if tuning.reduces_again(len(y), len(program.origin)):
+        optimum = _on_active_rows(reduced, lambda _: goal, noise, np.inf)[0]
+    else:
+        optimum = path.minimise(reduced, mu, goal)
     dual = np.where(below, optimum.dual[-2], optimum.dual[-1])
     dual[rows] = optimum.dual[:-2]
     return optimum._replace(dual=dual, fitted=np.append(rows, [-1, -1])[optimum.fitted])
@@ -119,8 +124,11 @@ def _rough_fit(
 
     Returns the program posed about that fit, the active rows that it needs, and its barrier weight.
     """
-    (p, m), tau, part, size = program.Z.shape, program.tau, program, 0.0
-    if (n_sampled := tuning.rough_sample(m, p, min(tau, 1 - tau), program.is_compiled)) < m:
+    (p, m), part, size = program.Z.shape, program, 0.0
+    # Rows that a pass retained lie evenly about the fit, however far out the quantile is.
+    share_below = np.count_nonzero(program.y < 0) / m
+    tail = max(min(share, 1 - share) for share in (program.tau, share_below))
+    if (n_sampled := tuning.rough_sample(m, p, tail, program.is_compiled)) < m:
         chances = np.minimum(np.sqrt(leverage) * (n_sampled / np.sqrt(leverage).sum()), 1.0)
         rows = np.flatnonzero(np.random.default_rng(0).random(m) < chances)
         Z = systems.take(program.Z, rows, 1 / chances[rows])
@@ -141,7 +149,7 @@ def _rough_fit(
                 (paid > 10 * _ROUGH * loose * inflation) | (penalty.strengths == 0)
             )
         size = tuning.active_rows_in_memory(
-            np.sqrt(n_free * tau * (1 - tau) * m * (inflation - 1)), 0
+            np.sqrt(n_free * tail * (1 - tail) * m * (inflation - 1)), 0
         )
         part = program.at(part.origin)
     size += tuning.active_rows_after_rough_fit(m / inflation, p)

@@ -30,8 +30,8 @@ def gram(Z: Any, weights: Floats) -> Floats:
 
 @compiled_as(linalg.cholesky)
 def factorise(A: Floats, p: int) -> None:
-    """As `linalg.cholesky`. LAPACK's blocked version is faster, but stops at a lost pivot."""
-    if p >= tuning.BLAS_COLUMNS:
+    """As `linalg.cholesky`. LAPACK is faster if p is large, but stops at a lost pivot."""
+    if p >= tuning.COMPILED_COLUMNS:
         U, failed = lapack.dpotrf(A[:p, :p].T, clean=False)
         if not failed and (np.diag(U) ** 2 > linalg.LOST_PIVOT * np.diag(A)[:p]).all():
             A[:p, :p] = U.T
@@ -55,7 +55,8 @@ def rmatvec(Z: Any, values: Floats) -> Floats:
 def take(Z: Any, rows: Indices, scales: Floats | None = None, more: Floats | None = None) -> Any:
     """Some rows of the regression, each times its scale, followed by `more` dense ones."""
     if isinstance(Z, np.ndarray):
-        chosen = Z.take(rows, axis=1) if scales is None else Z.take(rows, axis=1) * scales
+        chosen = Z.take(rows, axis=1) if Z.flags.c_contiguous else Z.T.take(rows, axis=0).T
+        chosen = chosen if scales is None else chosen * scales
         return chosen if more is None else np.concatenate([chosen, more], axis=1)
     chosen = Z[:, rows] if scales is None else Z[:, rows] @ scipy.sparse.diags_array(scales)
     parts = [chosen] if more is None else [chosen, scipy.sparse.csc_array(more)]
