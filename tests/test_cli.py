@@ -491,7 +491,7 @@ def test_a_bad_parquet_file_is_named(damage, place, rows, error):
     assert f"parts/{named}.parquet" in error("fit", "parts", "y ~ a")
 
 
-@pytest.mark.parametrize("content", [b"", gzip.compress(b"y,a\n" + b"1,2\n" * 999)[:-9]])
+@pytest.mark.parametrize("content", [b"", gzip.compress(b"y,a\n" + b"1,2\n" * 999, mtime=0)[:-9]])
 def test_a_bad_csv_file_is_named(content, rows, error):
     rows.to_csv("1.csv.gz", index=False)
     Path("2.csv.gz").write_bytes(content)

@@ -34,11 +34,11 @@ def draw_with_sums(block: Block, rate: float, capacity: int, seed: int) -> tuple
 
 
 def retain(
-    block: Block, keys: Array, limit: float, capacity: int, rows: Array = None, **columns: Array
+    block: Block, keys: Array, limit: float, capacity: int, rows: Array = None, **vectors: Array
 ) -> Retained:
-    """Bring the rows whose key is under `limit` to the host, with their values in `columns`.
+    """Bring the rows whose key is under `limit` to the host, with their values in `vectors`.
 
-    If `rows` is given, the keys and the columns are of those rows alone.
+    If `rows` is given, the keys and the vectors are of those rows alone.
     """
     chosen = where_true(keys < limit)
     if chosen.shape[0] > capacity:
@@ -46,9 +46,9 @@ def retain(
         chosen = where_true(keys < limit)
     arrays = gather(block, chosen if rows is None else take_rows(rows, chosen))
     X, y, w, keys, *named = to_host(
-        *arrays, *(take_rows(v, chosen) for v in (keys, *columns.values()))
+        *arrays, *(take_rows(v, chosen) for v in (keys, *vectors.values()))
     )
-    return Retained([Rows(X, y, w, keys, dict(zip(columns, named, strict=True)))], limit, capacity)
+    return Retained([Rows(X, y, w, keys, dict(zip(vectors, named, strict=True)))], limit, capacity)
 
 
 def rank_witnesses(block: Block, null_space: Floats, capacity: int) -> Retained:

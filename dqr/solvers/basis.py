@@ -1,10 +1,13 @@
 """Coordinates in which a sample's columns are orthonormal, and the columns that have none."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from scipy.linalg import lapack, solve_triangular
 
+from dqr.solvers import tuning
 from dqr.typing import Floats, Indices
 
 EPS = float(np.finfo(float).eps)
@@ -34,16 +37,27 @@ def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
     p, total = X.shape[1], w.sum()
     mean = np.dot(w, X) / total * intercept
     mean[0] = 0.0
-    centred = np.subtract(X.T, mean[:, None], order="C")  # long rows, for NumPy's inner loops
-    centred *= np.sqrt(w)
 
-    gram = np.dot(centred, centred.T)
+    def centred() -> Floats:
+        columns = np.subtract(X.T, mean[:, None], order="C")  # long rows, for NumPy's inner loops
+        columns *= np.sqrt(w)
+        return columns
+
+    if tuning.is_sparse(len(X), p, partial(np.count_nonzero, X)):
+        rows = scipy.sparse.csr_array(X)
+        gram = (rows.T @ rows.multiply(w[:, None])).toarray()
+        squares = np.diag(gram).copy()  # what the rounding of each pivot scales with
+        gram -= np.outer(total * mean, mean)
+        gram[0, 1:] = gram[1:, 0] = gram[0, 1:] * (not intercept)
+    else:
+        gram = np.dot(columns := centred(), columns.T)
+        squares = np.diag(gram)
     R, failed = lapack.dpotrf(gram)
     kept, null_space = np.arange(p), np.empty((0, p))
     # A Gram matrix squares the condition number, so it settles only the clear cases.
-    if failed or (np.diag(R) ** 2 < 1e-7 * np.diag(gram)).any():
-        size = np.sqrt(np.diag(gram) + total * mean**2)
-        R, kept, null_space = _eliminate(np.asarray(np.linalg.qr(centred.T, mode="r")), size)
+    if failed or (np.diag(R) ** 2 < 1e-7 * squares).any():
+        size = np.sqrt(np.abs(np.diag(gram)) + total * mean**2)
+        R, kept, null_space = _eliminate(np.asarray(np.linalg.qr(centred().T, mode="r")), size)
 
     matrix = np.zeros((p, len(kept)))
     if len(kept):

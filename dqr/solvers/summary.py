@@ -158,10 +158,13 @@ def summarise_and_sample(
         leverage = guessed
     elif not is_complete:
         data.amend(leverage.attach)
+    # Rare levels that the pilot missed can fill the capacity, and crowd out all others.
+    is_crowded = data.passes_are_local and leverage is not guessed and drawn.limit < 1
     sample = Sample.of(drawn)
     # A poor guess at the leverage, or very uneven blocks, can leave the sample far off its size.
     too_many = data.resident and len(sample.y) > 4 * size
-    if too_many or len(sample.y) < (size if is_complete else size / 4):
+    if too_many or is_crowded or len(sample.y) < (size if is_complete else size / 4):
+        del sample
         _, sample = _draw(data, np.inf if is_complete else size / weight, p, seed)
 
     part = sample if is_complete else sample.thin(tuning.basis_rows(p))
@@ -199,8 +202,10 @@ def _with_basis(
     data: Dataset, summary: DataSummary, sample: Sample, basis: Basis, is_complete: bool
 ) -> DataSummary:
     """With the basis, a first fit that outliers cannot drag far, and maybe a fuller leverage."""
+    n = summary.moments.n_rows
     # Combinations of columns cost a sweep, so they are added only if some row is badly underrated.
-    if not is_complete and (fuller := summary.leverage.seeing(basis.matrix)) is not None:
+    by_rows = not is_complete and not tuning.solves_sparse(n, len(summary.mean), summary.n_bytes)
+    if by_rows and (fuller := summary.leverage.seeing(basis.matrix)) is not None:
         exact = (basis.rows(sample.X) ** 2).sum(axis=0) / basis.rank
         if (exact > 6 * summary.leverage_of(sample.X)).any():
             data.amend(fuller.attach)

@@ -74,8 +74,9 @@ def _on_active_rows(
 
     below, aimed = program.y < 0, goal(program)
     n_thin = np.count_nonzero(below) if program.tau < 0.5 else m - np.count_nonzero(below)
+    growth = 2.5
     for attempt in range(m):
-        if 2 * max(size, np.count_nonzero(active)) > m:
+        if 2 * max(size, int(np.count_nonzero(active))) > m:
             optimum = path.minimise(program, mu, aimed)
             after = program.at(optimum.x)
             break
@@ -93,7 +94,7 @@ def _on_active_rows(
         if are_few := 0 < crossed.sum() <= active.sum():
             active |= crossed
         if not are_few or attempt > 3:
-            size = 2.5 * active.sum()
+            size, growth = growth * active.sum(), 15.0  # a second miss means crowded rows
     if optimum.gap > aimed and not (gain := _gain(start, after)) >= 0:
         gap = optimum.gap + gain if optimum.gap < np.inf else np.inf
         return optimum._replace(x=start.origin, gap=gap), start, aimed
