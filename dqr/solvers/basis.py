@@ -1,6 +1,5 @@
 """Coordinates in which a sample's columns are orthonormal, and the columns that have none."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
         columns *= np.sqrt(w)
         return columns
 
-    if tuning.is_sparse(len(X), p, partial(np.count_nonzero, X)):
+    if tuning.is_sparse(len(X), p, lambda: int(np.count_nonzero(X))):
         rows = scipy.sparse.csr_array(X)
         gram = (rows.T @ rows.multiply(w[:, None])).toarray()
         squares = np.diag(gram).copy()  # what the rounding of each pivot scales with
