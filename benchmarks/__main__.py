@@ -22,7 +22,9 @@ from benchmarks import (
 BENCHMARKS = {
     **{name: partial(in_memory.run, name) for name in in_memory.WORKLOADS},
     "bootstrap": bootstrap.run,
-    "coverage": coverage.run,
+    "coverage": coverage.auto,
+    "coverage-named": coverage.named,
+    "rounded": coverage.rounded,
     "differential": differential.run,
     "levels": limits.levels,
     "quantiles": limits.quantiles,

@@ -3,6 +3,7 @@
 import inspect
 import sys
 import warnings
+from collections.abc import Sequence
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -11,6 +12,12 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("dqr.", "contextlib")):
         level, frame = level + 1, frame.f_back
     getattr(sys.modules.get("distributed"), "warn", warnings.warn)(message, category, level)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """For a message, which should stay short however many there are."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 class RedundantColumnsWarning(UserWarning):

@@ -18,6 +18,7 @@ class Block(NamedTuple):
 
     sample_weight  positive weights; without them, all are 1
     groups         a 64-bit hash of each row's cluster
+    second_groups  the same for a second kind of cluster
     leverage       once the data is summarised; see `dqr.passes.leverage`
     """
 

@@ -57,3 +57,12 @@ def incomplete_rows(X: Matrix, like: Array) -> Array:
         # Squares first, or infinities of both signs would pass for a missing value.
         mask[rows] = xp.isnan(tile.squared().matvec(ones))[0, :]
     return mask
+
+
+def check_counts(block: Block) -> Block:
+    if namespace(block.w).any(block.w % 1 != 0):
+        raise ValueError(
+            "Frequency weights count rows, so they must be whole numbers. For other weights, "
+            "leave weight_type as 'sampling'."
+        )
+    return block

@@ -15,6 +15,7 @@ MODELS = {
 PARAMETER = "parameter."
 
 _DATA = "Parquet or CSV: a file, a folder or a quoted glob"
+_METHODS = "auto, sandwich, nid, iid or bootstrap"
 
 
 def numbers(text: str) -> list[float]:
@@ -40,7 +41,9 @@ _PARAMETERS: list[tuple[str, str, Callable[[str], object], str]] = [
     ("--error-ratio", "X", auto_or_numbers, "kernel: the weight of errors in the inputs"),
     ("--x-error-std", "X", auto_or_numbers, "kernel: the known error of the inputs"),
     ("--n-landmarks", "N", auto_or_integer, "kernel: how many, or auto"),
-    ("--inference", "NAME", str, "standard errors: sandwich, nid, iid or bootstrap"),
+    ("--inference", "NAME", str, f"standard errors: {_METHODS}"),
+    ("--weight-type", "NAME", str, "quantile, robust: sampling (default), or frequency for counts"),
+    ("--dither", "X", auto_or_numbers, "quantile, robust: the step of a rounded y, or auto"),
     ("--missing", "HOW", str, "raise (default), or drop incomplete rows"),
     ("--device", "NAME", str, "auto (default), cpu or cuda"),
     ("--solver", "NAME", str, "auto (default), or a solver by name"),
@@ -59,6 +62,7 @@ def make_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose, add_own in [
         ("fit", "fit a model and print its summary", _add_fit),
+        ("infer", "add standard errors to a saved model and print its summary", _add_infer),
         ("predict", "write a saved model's predictions", _add_predict),
     ]:
         # An abbreviation in a batch script would break when a release adds an option.
@@ -74,7 +78,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("data", metavar="DATA", help=_DATA)
     add("formula", metavar="FORMULA", help="such as 'y ~ x + C(month)'")
     add("-o", "--output", type=Path, metavar="MODEL", help="save the model in this file")
-    add("--format", choices=["text", "json", "csv"], default="text", help="of the summary")
+    _add_format(parser)
 
     add = parser.add_argument_group("the model", argument_default=SUPPRESS).add_argument
     add("--model", choices=MODELS, default="quantile", help="default: quantile")
@@ -95,10 +99,38 @@ def _add_fit(parser: ArgumentParser) -> None:
             help=purpose,
         )
     add("--seed", dest=f"{PARAMETER}random_state", type=int, metavar="N", help="default: 0")
+    _add_errors(add)
+
+
+def _add_infer(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a file that dqr fit -o wrote")
+    add("data", metavar="DATA", help="what the model was fitted to")
+    add("-o", "--output", type=Path, metavar="MODEL", help="save the model with its errors")
+    add("--response", metavar="COLUMN", help="y, if the model has no formula")
+    _add_format(parser)
+    add = parser.add_argument_group("the errors", argument_default=SUPPRESS).add_argument
+    add("--inference", metavar="NAME", help=f"{_METHODS} (default: auto)")
+    _add_errors(add)
+
+
+def _add_format(parser: ArgumentParser) -> None:
+    styles = ["text", "json", "csv"]
+    parser.add_argument("--format", choices=styles, default="text", help="of the summary")
+
+
+def _add_errors(add: Callable[..., object]) -> None:
     add("--replicates", type=int, metavar="N", help="of the bootstrap (default: 200)")
-    add("--bootstrap", metavar="NAME", help="its method: weighted (default), pairs, score or blb")
+    add("--bootstrap", metavar="NAME", help="weighted (default), pairs, score, blb or block")
+    add("--block-size", type=auto_or_integer, metavar="N", help="rows in a block (default: auto)")
     add("--weights", default=None, metavar="COLUMN", help="the rows' weights")
-    add("--groups", default=None, metavar="COLUMN", help="labels of clusters of dependent rows")
+    add(
+        "--groups",
+        action="append",
+        default=None,
+        metavar="COLUMN",
+        help="labels of clusters of dependent rows; give it twice for two-way clusters",
+    )
 
 
 def _add_predict(parser: ArgumentParser) -> None:

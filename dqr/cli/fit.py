@@ -25,11 +25,35 @@ def run(args: Namespace) -> None:
         frame = table.read(_roles(table, args))
         with stage("fitting"):
             model.fit(frame, sample_weight=args.weights, groups=args.groups)
-        try:
-            if args.output:
-                model.save(args.output)
-        finally:  # a disk that has filled up meanwhile need not cost the estimates too
-            print_summary(model.summary(), args.format)
+        save_and_print(model, args)
+
+
+def save_and_print(model: Any, args: Namespace) -> None:
+    try:
+        if args.output:
+            model.save(args.output)
+    finally:  # a disk that has filled up meanwhile need not cost the estimates too
+        print_summary(model.summary(), args.format)
+
+
+def method_of(args: Namespace, inference: str | None) -> Bootstrap | str | None:
+    """The value of --inference, with the bootstrap's options if there are any."""
+    names = {"replicates": "n_replicates", "bootstrap": "method", "block_size": "block_size"}
+    if not (options := {names[flag]: getattr(args, flag) for flag in names if flag in args}):
+        return inference
+    if inference not in (None, "bootstrap"):
+        raise ValueError(
+            "--replicates, --bootstrap and --block-size apply only to --inference bootstrap."
+        )
+    if "block_size" in options:
+        options.setdefault("method", "block")
+    return Bootstrap(**options)
+
+
+def named_roles(args: Namespace) -> dict[str, Role]:
+    """Of the columns of weights and groups."""
+    weights = {args.weights: Role.VALUE} if args.weights else {}
+    return weights | dict.fromkeys(args.groups or (), Role.LABEL)
 
 
 def _estimator(args: Namespace) -> Any:
@@ -40,11 +64,8 @@ def _estimator(args: Namespace) -> Any:
     }
     if len(options.get("quantile", ())) == 1:
         (options["quantile"],) = options["quantile"]
-    names = {"replicates": "n_replicates", "bootstrap": "method"}
-    if bootstrap := {names[flag]: getattr(args, flag) for flag in names if flag in args}:
-        if options.get("inference", "bootstrap") != "bootstrap":
-            raise ValueError("--replicates and --bootstrap apply only to --inference bootstrap.")
-        options["inference"] = Bootstrap(**bootstrap)
+    if method := method_of(args, options.get("inference")):
+        options["inference"] = method
 
     cls = getattr(import_module("dqr"), MODELS[args.model])
     for name in options:
@@ -54,8 +75,7 @@ def _estimator(args: Namespace) -> Any:
 
 
 def _roles(table: Table, args: Namespace) -> dict[str, Role]:
-    named = {args.weights: Role.VALUE, args.groups: Role.LABEL}
-    named.pop(None, None)
+    named = named_roles(args)
     features = [name for name in table.columns if name not in named]
     try:
         formula = Formula.parse(args.formula, list(features), list(table.columns), intercept=True)

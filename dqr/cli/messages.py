@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from threading import Timer
 
 # The library names its options as Python spells them.
-_KEYWORD = re.compile(r"\b(missing|inference|device|solver|penalty)=(?:['\"](\w+)['\"])?")
+_KEYWORD = re.compile(r"\b(missing|inference|device|solver|penalty|dither)=(?:['\"](\w+)['\"])?")
 
 
 def say(text: str) -> None:

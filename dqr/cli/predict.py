@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -40,14 +41,19 @@ def run(args: Namespace) -> None:
             write_parts(_in_order(output.to_delayed()), args.output)
 
 
-def _estimator(args: Namespace) -> Any:
-    model = load(args.model)
-    model = getattr(model, "best_estimator_", model)
+def fitted_to_a_table(saved: Any, path: Path) -> Any:
+    """The saved estimator, or a search's best."""
+    model = getattr(saved, "best_estimator_", saved)
     if model._design.columns is None:
         raise ValueError(
-            f"{args.model} was fitted to an array, so it has no column names to look for. Fit it "
-            "to a data frame, or predict from Python."
+            f"{path} was fitted to an array, so it has no column names to look for. Fit it to a "
+            "data frame, or use it from Python."
         )
+    return model
+
+
+def _estimator(args: Namespace) -> Any:
+    model = fitted_to_a_table(load(args.model), args.model)
     return model.set_params(missing=args.missing) if args.missing else model
 
 

@@ -2,12 +2,13 @@
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
 from dqr.data.designs import Design, Factor
+from dqr.data.formula.expressions import Expression
 from dqr.data.formula.parsing import Formula
-from dqr.data.formula.terms import Built
+from dqr.data.formula.terms import Built, Response
 from dqr.data.levels import holds_text
 
 
@@ -19,8 +20,16 @@ class Role(Enum):
 
 
 def formula_roles(formula: Formula) -> dict[str, Role]:
-    roles = dict.fromkeys(formula.columns, Role.VALUE)
-    for expression in formula.expressions:
+    return _roles(formula.columns, formula.expressions)
+
+
+def response_roles(response: Response) -> dict[str, Role]:
+    return _roles(response.columns, [response.expression])
+
+
+def _roles(columns: Iterable[str], expressions: Iterable[Expression]) -> dict[str, Role]:
+    roles = dict.fromkeys(columns, Role.VALUE)
+    for expression in expressions:
         for node in ast.walk(expression.tree):
             match node:
                 case ast.Attribute(value=used, attr="str"):

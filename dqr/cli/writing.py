@@ -26,7 +26,8 @@ def print_summary(summary: Summary, style: str) -> None:
     elif style == "json":
         finite = table.notna() & ~table.isin([float("inf"), -float("inf")])
         rows = table.astype(object).where(finite, None).to_dict("records")
-        print(json.dumps({"title": summary.title, "facts": summary.facts, "table": rows}, indent=2))
+        parts = {"title": summary.title, "facts": summary.facts, "table": rows}
+        print(json.dumps(parts | {"warnings": summary.warnings}, indent=2))
     else:
         print(summary)
 

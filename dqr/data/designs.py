@@ -1,5 +1,6 @@
 """A design turns the user's X into the model's columns, the same way in every partition."""
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -70,6 +71,12 @@ class Design:
         terms = self.terms if isinstance(X, pd.DataFrame) else (WholeArray(X.shape[1]),)
         forms = tuple(term.encode(X, findings) for term in terms if term.names)
         return Matrix(forms, X.shape[0], self.intercept)
+
+
+def spellings_of_term(column: str) -> list[str]:
+    """The term that a column belongs to: "C(a):b" for "C(a)[T.1]:b", and also plain "a:b"."""
+    term = re.sub(r"\[.*?\](?=:|$)", "", column)
+    return list(dict.fromkeys([term, re.sub(r"\bC\((\w+)(,[^:]*)?\)(?=:|$)", r"\1", term)]))
 
 
 class WholeArray(NamedTuple):

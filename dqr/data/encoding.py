@@ -9,7 +9,7 @@ import pandas as pd
 
 from dqr.arrays import asarray_like, download, namespace, where_true
 from dqr.blocks.block import Block
-from dqr.blocks.checks import check_values, incomplete_rows, missing_error
+from dqr.blocks.checks import check_columns, check_values, incomplete_rows, missing_error
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.data.column_types import ColumnTypes, conformed
@@ -78,6 +78,16 @@ class Encoder(NamedTuple):
         """All rows. Those that the findings leave out hold arbitrary values."""
         findings = Findings(X.shape[0], self.drop)
         return self._matrix(self._conformed(X, findings), findings), findings
+
+    def complete_rows(self, partition: Partition) -> pd.DataFrame:
+        """The rows of a frame that have a prediction, with the fit's column types."""
+        matrix, findings = self.matrix(X := partition.X)
+        left_out = incomplete_rows(matrix, np.empty(0))
+        if not self.drop and left_out.any():
+            check_columns(matrix, self.design.names, np.empty(0))
+        if findings.left_out is not None:
+            left_out |= findings.left_out
+        return self._conformed(X[~left_out], Findings(len(X) - left_out.sum()))
 
     def _conformed(self, X: Any, findings: Findings) -> Any:
         is_table = self.types is not None and isinstance(X, pd.DataFrame)

@@ -13,11 +13,11 @@ import numpy as np
 
 from dqr.arrays import asarray_like, namespace
 from dqr.blocks.matrix import Matrix
-from dqr.typing import Array, Floats
+from dqr.exceptions import listed
+from dqr.typing import Array, Floats, Mask
 
 _ROUNDING = 1e-12  # of x'c, beside the size of its terms
 _LARGEST = 1e100  # for the entries of c, whose squares must not overflow
-_MOST_NAMED = 5
 
 
 class Aliasing(NamedTuple):
@@ -33,12 +33,15 @@ class Aliasing(NamedTuple):
 
     @property
     def problem(self) -> str:
-        names = ", ".join(self.redundant[:_MOST_NAMED])
-        more = ", ..." if len(self.redundant) > _MOST_NAMED else ""
         return (
             "A row has a combination of values that the fit did not see, and so cannot determine: "
-            f"it depends on a column that was redundant in the training rows ({names}{more})."
+            "it depends on a column that was redundant in the training rows "
+            f"({listed(self.redundant)})."
         )
+
+    def leaves_open(self, rows: Floats) -> Mask:
+        """`not_estimable`, for combinations of columns that are known to six digits only."""
+        return np.abs(rows @ self.direction) > 1 + 1e-6 * (np.abs(rows) @ np.abs(self.direction))
 
     @np.errstate(all="ignore")
     def not_estimable(self, X: Matrix, like: Array) -> Array:

@@ -10,8 +10,25 @@ from dqr.data.levels import composed
 from dqr.data.partitions import is_foreign_table, on_device, to_pandas
 from dqr.typing import Array
 
-LABELS = ("groups",)  # the vectors that hold labels and not numbers
+LABELS = ("groups", "second_groups")  # the vectors that hold labels and not numbers
 MISSING = 1  # stands for a missing label; no hash is odd
+_MOST_LISTED = 9  # a longer list holds the labels themselves
+
+
+def by_way(groups: Any, X: Any) -> dict[str, Any]:
+    """The `groups` argument as one vector, or as two if it lists or holds two columns."""
+    if is_foreign_table(groups):
+        groups = to_pandas(groups)
+    ways = [groups]
+    if isinstance(groups, list | tuple) and len(groups) <= _MOST_LISTED:
+        columns = list(getattr(X, "columns", ()))
+        if any(each in columns if isinstance(each, str) else np.ndim(each) for each in groups):
+            ways = list(groups)
+    elif getattr(groups, "ndim", 1) == 2:
+        ways = [getattr(groups, "iloc", groups)[:, j] for j in range(groups.shape[1])]
+    if not 1 <= len(ways) <= len(LABELS):
+        raise ValueError(f"groups can hold one or two kinds of cluster, not {len(ways)}.")
+    return dict(zip(LABELS, ways, strict=False))
 
 
 def as_labels(labels: Any) -> pd.Series:

@@ -145,16 +145,25 @@ def training_data(
 
 
 @contextmanager
-def held_out_data(inputs: Inputs, encoder: Encoder, estimator: str) -> Iterator[Dataset]:
-    """New data, through a design that was learnt before. It needs a GPU only if it lies on one."""
-    design, device = encoder.design, devices.holding(inputs.like)
+def held_out_data(
+    inputs: Inputs, encoder: Encoder, estimator: str, device: Device | None = None
+) -> Iterator[Dataset]:
+    """Data through a design that was learnt before. By default it stays on the device it is on."""
+    design, device = encoder.design, device or devices.holding(inputs.like)
     columns = conform(inputs, design, estimator)
     if columns is not None and design.response is not None:
         columns = list(dict.fromkeys([*columns, *design.response.columns]))
         _require(inputs, columns)
     with _open(inputs, columns, (), Handling(encoder.drop, device)) as data:
         _into_blocks(data, inputs, encoder, device)
-        data.watch(attrgetter("report"), Report.warn)
+        yield data
+
+
+@contextmanager
+def new_partitions(inputs: Inputs, encoder: Encoder, estimator: str) -> Iterator[Dataset]:
+    """The columns of X that a design reads, not yet encoded."""
+    columns = conform(inputs, encoder.design, estimator)
+    with _open(inputs, columns, (), Handling(False, devices.holding(inputs.like))) as data:
         yield data
 
 

@@ -50,7 +50,7 @@ class Dataset(ABC):
         self.n_blocks = n_blocks
         self.n_passes = 0
         self.progress = Progress()
-        self._watch: tuple[Callable[[Any], Any], Callable[[Any], None]] | None = None
+        self._watches: list[tuple[Callable[[Any], Any], Callable[[Any], None]]] = []
 
     @property
     def shuffle_room(self) -> float:
@@ -93,9 +93,9 @@ class Dataset(ABC):
     def reduce(self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
         self._count_pass()
-        if self._watch is None:
+        if not self._watches:
             return self._reduce(function)
-        (look, judge), self._watch = self._watch, None
+        look, judge = self._take_watches()
         seen, total = self._reduce(partial(each_of, [look, function]))
         judge(seen)
         return cast(T, total)
@@ -105,7 +105,32 @@ class Dataset(ABC):
 
     def watch(self, look: Callable[[Any], Any], judge: Callable[[Any], None]) -> None:
         """Give `judge` the sum of `look` over the blocks, without a pass of its own."""
-        self._watch = look, judge
+        self._watches.append((look, judge))
+
+    def defer(self, function: Callable[[Any], T]) -> Callable[[], T]:
+        """`reduce_rows`, as a part of the next pass. Call what this returns for the result.
+
+        If no pass has come by then, the call makes one.
+        """
+        results: list[T] = []
+        self._watches.append((partial(_unless_empty, function), results.append))
+
+        def result() -> T:
+            if not results:
+                self.reduce(partial(each_of, []))
+            return results[0]
+
+        return result
+
+    def _take_watches(self) -> tuple[Callable[[Any], Any], Callable[[Any], None]]:
+        """All that wait for a pass, as one."""
+        watches, self._watches = self._watches, []
+
+        def judge_all(seen: Sequence[Any]) -> None:
+            for (_, judge), each in zip(watches, seen, strict=True):
+                judge(each)
+
+        return partial(each_of, [look for look, _ in watches]), judge_all
 
     def reduce_rows(self, function: Callable[[Any], T]) -> T:
         """`reduce` over the blocks that have rows. After the first pass, some are known to."""
@@ -113,17 +138,17 @@ class Dataset(ABC):
         return total
 
     def reduce_by_key(
-        self,
-        function: Callable[[Any], tuple[T, Sequence[Any]]],
-        n_shards: int,
-        join: Callable[..., Any],
-    ) -> tuple[T, Any]:
-        """One pass whose `function` also deals out pieces, too many in all for the client.
+        self, function: Callable[[Any], Sequence[Any]], n_shards: int, join: Callable[..., T]
+    ) -> T:
+        """One pass whose `function` deals out pieces, too many in all for the client.
 
         `join` gets each shard's pieces from all blocks, and its results are added up.
         """
         self._count_pass()
-        return self._reduce_by_key(function, n_shards, join)
+        look, judge = self._take_watches()
+        seen, total = self._reduce_by_key(partial(each_of, [look, function]), n_shards, join)
+        judge(seen)
+        return cast(T, total)
 
     @abstractmethod
     def _reduce(self, function: Callable[[Any], T]) -> T: ...
@@ -131,7 +156,8 @@ class Dataset(ABC):
     @abstractmethod
     def _reduce_by_key(
         self, function: Callable[[Any], Any], n_shards: int, join: Callable[..., Any]
-    ) -> Any: ...
+    ) -> Any:
+        """`function` gives a result and the pieces. Returns the sums of results and of joins."""
 
     def _count_pass(self) -> None:
         self.n_passes += 1
@@ -169,7 +195,8 @@ class View(Dataset):
     def _reduce_by_key(
         self, function: Callable[[Any], Any], n_shards: int, join: Callable[..., Any]
     ) -> Any:
-        return self._parent.reduce_by_key(self._after_steps(function), n_shards, join)
+        self._parent._count_pass()
+        return self._parent._reduce_by_key(self._after_steps(function), n_shards, join)
 
     def _after_steps(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
         return partial(_in_turn, [*self._steps, function])

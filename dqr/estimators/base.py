@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from os import PathLike
 from typing import Any, Self
 
@@ -20,6 +21,8 @@ from dqr.data.column_types import ColumnTypes, types_of
 from dqr.data.designs import Design
 from dqr.data.encoding import Encoder
 from dqr.data.estimable import Aliasing
+from dqr.data.findings import Report
+from dqr.data.groups import LABELS, by_way
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.partitions import columns_of
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
@@ -27,6 +30,7 @@ from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.report import Summary, quantile_label
+from dqr.exceptions import InferenceWarning, warn
 from dqr.passes.evaluate import Curves, predict_tile, total_loss
 from dqr.solvers import tuning
 from dqr.solvers.summary import Columns
@@ -47,6 +51,9 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     _aliasing: Aliasing | None = None  # if some columns were redundant
     _column_types: ColumnTypes | None = None  # if it was fitted to a table
     _predicts_arrays = False
+    _takes_two_ways = False  # of clustering
+    _seed: int | None = None
+    _warnings: tuple[str, ...] = ()
 
     @abstractmethod
     def _check(self, clustered: bool) -> None:
@@ -55,6 +62,10 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     @abstractmethod
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome: ...
 
+    def _fit(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
+        """`_solve`, and what a final fit needs beyond a search's trials."""
+        return self._solve(data, columns, seed)
+
     def _max_columns(self) -> int:
         return tuning.max_columns()
 
@@ -62,14 +73,15 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         """Fit to arrays, sparse matrices or frames, in memory or in Dask.
 
         `groups` labels clusters of dependent rows. With a frame, it, `y` and `sample_weight` may
-        be column names. Rows pair by position; indexes with the same labels in another order raise.
+        be column names, and `groups` a list of two. Rows pair by position; indexes with the same
+        labels in another order raise.
         """
         self._check_all(groups is not None)
         seed = options.check_seed(self.random_state)
         inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
         with self._training_data(inputs) as (data, design, columns):
-            outcome = self._solve(data, columns, seed)
-        used = design.columns
+            outcome = self._fit(data, columns, seed)
+        used, self._seed = design.columns, seed
         self._column_types = types_of(columns_of(inputs.example, used)) if used else None
         # scikit-learn's wrappers pass y as an array, and expect one back.
         self._predicts_arrays = isinstance(y, np.ndarray)
@@ -95,7 +107,13 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def summary(self) -> Summary:
         """The estimates, with the facts of the fit."""
         check_is_fitted(self)
-        return Summary(f"{self._title} of {self._response}", self._facts(), self._table())
+        title = f"{self._title} of {self._response}"
+        return Summary(title, self._facts(), self._table(), self.warnings_)
+
+    @property
+    def warnings_(self) -> list[str]:
+        """Whatever casts doubt on the fit or its errors. The summary prints it too."""
+        return [*self._warnings, *(self._covariance.warnings if self._covariance else ())]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to a file that `dqr.load` reads."""
@@ -130,7 +148,9 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        return Inputs.of(X, y=y, sample_weight=sample_weight, groups=groups)
+        if len(ways := by_way(groups, X)) > 1 and not self._takes_two_ways:
+            raise ValueError(f"{type(self).__name__} takes one kind of groups, not two.")
+        return Inputs.of(X, y=y, sample_weight=sample_weight, **ways)
 
     @contextmanager
     def _training_data(self, inputs: Inputs) -> Iterator[tuple[Dataset, Design, Columns]]:
@@ -138,10 +158,12 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         intercept = bool(self.fit_intercept)
         opened = training_data(inputs, self.formula, intercept, handling, self._max_columns())
         with single_threaded_blas(), opened as (data, design):
-            response = design.response.name if design.response else inputs.response_name
-            clustered = "groups" in inputs.vectors
-            columns = Columns(design.names, response, design.intercept, clustered, design.runs)
-            yield data, design, columns
+            yield data, design, self._columns(inputs, design)
+
+    def _columns(self, inputs: Inputs, design: Design) -> Columns:
+        response = design.response.name if design.response else inputs.response_name
+        clustered, two_way = (name in inputs.vectors for name in LABELS)
+        return Columns(design.names, response, design.intercept, clustered, design.runs, two_way)
 
     @contextmanager
     def _held_out_data(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[Dataset, Columns]]:
@@ -149,6 +171,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         inputs = self._inputs(X, y, weights, None, self._design.response is not None)
         opened = held_out_data(inputs, self._encoder, type(self).__name__)
         with single_threaded_blas(), opened as data:
+            data.watch(attrgetter("report"), Report.warn)
             yield data, Columns(self._design.names, self._response, self._design.intercept)
 
     def _mean_losses(self, data: Dataset, columns: Columns, curves: Curves, loss: Any) -> Floats:
@@ -179,11 +202,18 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         self._design, self._response = design, columns.response
         self.n_passes_, self.device_ = data.n_passes, data.device.name
         self._store(outcome)
-        for warning in outcome.warnings:
-            warnings.warn(warning, stacklevel=3)
+        found = list(outcome.warnings)
         if not self.converged_:
-            warnings.warn(self._shortfall(outcome), ConvergenceWarning, stacklevel=3)
+            found.append(ConvergenceWarning(self._shortfall(outcome)))
+        self._warnings = tuple(map(str, found))
+        for warning in found:
+            warnings.warn(warning, stacklevel=3)
+        self._warn_of_errors()
         return self
+
+    def _warn_of_errors(self) -> None:
+        if self._covariance and self._covariance.warnings:
+            warn(" ".join(self._covariance.warnings), InferenceWarning)
 
     def _store(self, outcome: Outcome) -> None:
         self._curves, self._loss, self._taus = outcome.curves, outcome.loss, outcome.taus

@@ -1,6 +1,5 @@
 """Options that hold a value for each column, given by position or by name."""
 
-import re
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dqr.data.designs import spellings_of_term
 from dqr.solvers.summary import Columns
 from dqr.typing import Floats, Indices
 
@@ -73,9 +73,9 @@ def _places(name: str, key: Any, columns: Columns) -> list[int]:
     names = columns.names[columns.intercept :]
     if isinstance(key, Integral) and 0 <= int(key) < len(names):
         return [int(key)]
-    terms = [re.sub(r"\[.*?\](?=:|$)", "", column) for column in names]
-    for label in (str(key), f"C({key})"):
-        if places := [j for j, column in enumerate(names) if label in (column, terms[j])]:
+    terms = [spellings_of_term(column) for column in names]
+    for labels in (names, *zip(*((each[0], each[-1]) for each in terms), strict=True)):
+        if places := [j for j, label in enumerate(labels) if label == str(key)]:
             return places
-    known = list(dict.fromkeys(terms))
+    known = list(dict.fromkeys(each[0] for each in terms))
     raise ValueError(f"{name} names {key!r}, which is not among the terms: {known[:30]}.")

@@ -6,16 +6,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
+from dqr.data.effects import mean_moves
+from dqr.data.source import Inputs
 from dqr.estimators.base import LinearEstimator
+from dqr.exceptions import listed
+from dqr.inference import hypotheses
 from dqr.inference.covariance import Covariance, WaldTest
-from dqr.passes.clusters import EXACT_UP_TO
+from dqr.inference.estimates import Estimates, percentile_tile, tail_of
+from dqr.inference.ratios import ratio
 from dqr.passes.evaluate import interval_tile
-from dqr.typing import Floats
+from dqr.typing import Floats, Mask
+
+_COLUMNS = ("estimate", "stderr", "lower", "upper")
 
 
-class InferenceMixin(LinearEstimator):
-    """Needs a fit with `inference`. Results have a leading axis if `params_` has."""
+class InferenceResults(LinearEstimator):
+    """Needs `inference` or `infer`. Results have a leading axis if `params_` has."""
 
     @property
     def stderr_(self) -> Floats:
@@ -24,7 +32,7 @@ class InferenceMixin(LinearEstimator):
     @property
     def pvalues_(self) -> Floats:
         """Two-sided, for each coefficient being zero."""
-        return self._like_params(self._inferred.pvalues(np.atleast_2d(self.params_)))
+        return self._coefficients.pvalues().reshape(self.params_.shape)
 
     @property
     def cov_(self) -> Floats:
@@ -42,8 +50,8 @@ class InferenceMixin(LinearEstimator):
 
         With `uniform`, each coefficient's intervals hold for all the quantiles at once.
         """
-        margins = self._inferred.critical_values(level, uniform) * self._inferred.stderr
-        return self.params_[..., None] + self._like_params(margins)[..., None] * [-1, 1]
+        multiples = self._inferred.critical_values(level, uniform).ravel()
+        return self._coefficients.intervals(multiples).reshape(*self.params_.shape, 2)
 
     def quantile_interval(self, X: Any, level: float = 0.95) -> Any:
         """Confidence intervals for the fitted quantiles at the rows of X.
@@ -51,17 +59,68 @@ class InferenceMixin(LinearEstimator):
         The result is of the same kind as X, with a lower and an upper column for each quantile.
         It says where the true quantile is, not where a new observation will fall.
         """
-        covariance = self._inferred
-        # A redundant column has no error of its own, and spoils no prediction.
-        unknown = covariance.undefined & (np.atleast_2d(self.params_) != 0)
-        tile = partial(
-            interval_tile,
-            params=np.atleast_2d(self.params_),
-            roots=covariance.roots,
-            multiples=covariance.critical_values(level, uniform=False),
-            unknown=unknown,
-        )
+        covariance, params = self._inferred, self._curves.params
+        multiples, unknown = covariance.critical_values(level, False), covariance.unknown(params)
+        if (deviations := covariance.deviations(params)) is None:
+            tile = partial(interval_tile, roots=covariance.roots)
+        else:
+            tile = partial(percentile_tile, deviations=deviations, rounding=covariance.rounding)
+        tile = partial(tile, params=params, multiples=multiples, unknown=unknown)
         return self._map_rows(X, tile, self._interval_labels)
+
+    def contrast(
+        self, expression: str, relative_to: str | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A sum of coefficients, or the ratio of two such sums, with its interval.
+
+        Parameters
+        ----------
+        expression : str
+            Terms and numbers, as in ``"treated + 2 * treated:age"``.
+        relative_to : str, optional
+            Another, to divide by. If that may be zero, the interval is unbounded.
+        level : float
+
+        Returns
+        -------
+        DataFrame
+            A row for each quantile, with `estimate`, `stderr`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> model.contrast("treated", relative_to="Intercept")  # doctest: +SKIP
+        """
+        tail, (weights, top) = tail_of(level), self._sum(expression)
+        if relative_to is None:
+            return self._frame(_with_ends(top, tail))
+        others, bottom = self._sum(relative_to)
+        return self._frame(ratio(top, bottom, self._inferred.between(weights, others), tail))
+
+    def marginal_effects(self, X: Any, level: float = 0.95) -> pd.DataFrame:
+        """The effect of each input column on the fitted quantiles, averaged over the rows of X.
+
+        For a number that is the slope, through all terms that use it. For a factor it is each
+        level's difference from the first. Times inside expressions are left out.
+
+        Returns
+        -------
+        DataFrame
+            A row for each quantile and `term`, with the columns of `contrast`. Without standard
+            errors, it has the estimates alone.
+        """
+        check_is_fitted(self)
+        tail, params = tail_of(level), self._curves.params
+        moves = mean_moves(Inputs.of(X), self._encoder, type(self).__name__)
+        rows = np.reshape(list(moves.values()), (-1, params.shape[1]))
+        if self._covariance is None:
+            columns = [(params @ rows.T).ravel()]
+        else:
+            weights = self._at_each_quantile(rows)
+            columns = _with_ends(self._covariance.combinations(params, weights, 0.0), tail)
+        if self._aliasing is not None:
+            is_open = np.tile(self._aliasing.leaves_open(rows), len(params))
+            columns = [np.where(is_open, np.nan, column) for column in columns]
+        return self._frame(columns, list(moves))
 
     def wald_test(
         self,
@@ -76,8 +135,9 @@ class InferenceMixin(LinearEstimator):
         ----------
         hypothesis : str, list of str, or array
             Constraints on the terms, as in ``"a = 2 * b, c = 0"``, where a bare name means that
-            it is zero and odd names take backticks. Or a matrix R, for ``R @ params = value``,
-            with a column for each term, or for each term of each quantile. Default: all slopes.
+            it is zero. A factor's or a spline's name stands for all its columns. Or a matrix R,
+            for ``R @ params = value``, with a column for each term, or for each term of each
+            quantile. Default: all slopes.
         equal_across_quantiles : bool
             Test that those combinations are the same at every quantile, whatever their value.
         """
@@ -97,8 +157,11 @@ class InferenceMixin(LinearEstimator):
             raise ValueError(
                 f"R has {matrix.shape[1]} columns, but there are {params.shape[1]} terms."
             )
-        misses = matrix @ params.ravel() - values
-        return self._inferred.wald_test(matrix.reshape(-1, *params.shape), misses)
+        restrictions = matrix.reshape(-1, *params.shape)
+        if (lacking := (restrictions.any(axis=0) & self._inferred.undefined).any(axis=0)).any():
+            terms = listed(np.array(self.term_names_)[lacking].tolist())
+            raise ValueError(f"The test involves terms that have no standard error: {terms}.")
+        return self._inferred.wald_test(params, restrictions, values, equal_across_quantiles)
 
     def plot(self, terms: Sequence[str] | None = None, level: float = 0.95) -> Any:
         """A matplotlib figure of each coefficient against the quantile, with its bands."""
@@ -122,9 +185,9 @@ class InferenceMixin(LinearEstimator):
         facts = super()._facts()
         if (covariance := self._covariance) is not None:
             facts["Errors"] = covariance.method
-            if (count := covariance.n_clusters) is not None:
-                estimated = covariance.replicates is not None and count > EXACT_UP_TO
-                facts["Clusters"] = f"about {round(count, -3):,}" if estimated else f"{count:,}"
+            if covariance.n_clusters is not None and "Blocks" not in covariance.facts:
+                facts["Clusters"] = f"{covariance.n_clusters:,}"
+            facts |= covariance.facts
         return facts
 
     def _table(self) -> pd.DataFrame:
@@ -138,31 +201,60 @@ class InferenceMixin(LinearEstimator):
     def _constraints(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats]:
         names = self.term_names_
         if hypothesis is None:
-            redundant = ((np.atleast_2d(self.params_) == 0) & self._inferred.undefined).all(axis=0)
-            hypothesis = np.eye(len(names))[~redundant][self._design.intercept :]
+            hypothesis = np.eye(len(names))[~self._redundant][self._design.intercept :]
+            if not len(hypothesis):
+                raise ValueError("The model has no slopes to test. Try wald_test('Intercept').")
         if np.asarray(hypothesis).dtype.kind in "fiub":
             matrix = np.atleast_2d(hypothesis).astype(float)
             return matrix, np.broadcast_to(value, len(matrix)).astype(float)
-
-        from formulaic.errors import FormulaicError
-        from formulaic.utils.constraints import LinearConstraints
-
         parts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
-        text = ", ".join(f"`{part}`" if part in names else part for part in parts)
-        try:
-            parsed = LinearConstraints.from_spec(text, variable_names=names)
-        except (FormulaicError, KeyError, RuntimeError) as error:
-            raise ValueError(f"Cannot read {text!r} ({error}). The terms are {names}.") from None
-        return parsed.constraint_matrix.astype(float), parsed.constraint_values + value
+        matrix, values = hypotheses.parse(parts, names, self._redundant)
+        return matrix, values + value
+
+    def _sum(self, expression: str) -> tuple[Floats, Estimates]:
+        """Its weights and its estimates, at each quantile."""
+        matrix, values = hypotheses.parse([expression], self.term_names_, self._redundant)
+        if len(matrix) != 1:
+            raise ValueError(
+                f"{expression!r} stands for {len(matrix)} sums, and a contrast is one. Name a "
+                "single column, or test them together with wald_test."
+            )
+        weights = self._at_each_quantile(matrix)
+        return weights, self._inferred.combinations(self._curves.params, weights, -values)
+
+    def _at_each_quantile(self, rows: Floats) -> Floats:
+        params = self._curves.params
+        return np.kron(np.eye(len(params)), rows).reshape(-1, *params.shape)
+
+    def _frame(self, columns: list[Floats], terms: list[str] | None = None) -> pd.DataFrame:
+        labels: dict[str, Any] = {}
+        if hasattr(self, "quantile"):  # a robust fit has none
+            labels["quantile"] = np.repeat(self._taus, 1 if terms is None else len(terms))
+        if terms is not None:
+            labels["term"] = terms * len(self._taus)
+        return pd.DataFrame(labels | dict(zip(_COLUMNS, columns, strict=False)))
+
+    @property
+    def _redundant(self) -> Mask:
+        covariance = self._inferred
+        return np.all(covariance.undefined & ~covariance.unknown(self._curves.params), axis=0)
+
+    @property
+    def _coefficients(self) -> Estimates:
+        return self._inferred.coefficients(self._curves.params)
 
     @property
     def _inferred(self) -> Covariance:
         covariance: Covariance | None = getattr(self, "_covariance", None)
         if covariance is None:
             raise AttributeError(
-                "This needs a fit with standard errors: pass inference='sandwich'."
+                "This needs standard errors: fit with inference='auto', or call infer."
             )
         return covariance
 
     def _like_params(self, by_quantile: Floats) -> Floats:
         return by_quantile if self.params_.ndim == 2 else by_quantile[0]
+
+
+def _with_ends(estimates: Estimates, tail: float) -> list[Floats]:
+    return [estimates.values, estimates.stderr, *estimates.intervals(estimates.multiples(tail)).T]

@@ -17,7 +17,7 @@ from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.exceptions import InferenceWarning
 from dqr.inference.covariance import Covariance
-from dqr.inference.infer import size_warnings
+from dqr.inference.limits import size_warnings
 from dqr.inference.methods import Bootstrap
 from dqr.kernel import fitting
 from dqr.kernel.features import KernelCurves

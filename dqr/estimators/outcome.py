@@ -1,16 +1,14 @@
 """What solving gives, before an estimator stores it or a search scores it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dqr.data.estimable import Aliasing
-from dqr.exceptions import InferenceWarning, RedundantColumnsWarning
+from dqr.exceptions import RedundantColumnsWarning, listed
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
-from dqr.inference.infer import infer
-from dqr.inference.methods import Method
 from dqr.passes.evaluate import Curves, Linear
 from dqr.solvers.problem import Solution
 from dqr.solvers.summary import Columns, DataSummary
@@ -34,6 +32,8 @@ class Outcome(NamedTuple):
     covariance: Covariance | None = None
     aliasing: Aliasing | None = None
     warnings: Sequence[Warning] = ()
+    context: Context | None = None
+    dither: float = 0.0  # the step
 
     @classmethod
     def of(
@@ -53,19 +53,17 @@ class Outcome(NamedTuple):
             n_dropped=summary.n_dropped,
         )
 
-    def inferred(
-        self,
-        context: Context,
-        method: Method | None,
-        columns: Columns,
-        infer: Callable[[Context, Method, list[str]], Covariance] = infer,
-    ) -> Self:
-        """With the covariance, if there is a method, and the warnings of an unpenalised fit."""
-        covariance = None if method is None else infer(context, method, list(columns.names))
-        unreliable = [InferenceWarning(" ".join(context.warnings))] if context.warnings else []
+    def unpenalised(self, context: Context, columns: Columns, dither: float) -> Self:
+        """With what inference starts from, and a warning for any redundant columns."""
         aliasing = _aliasing(context.summary, columns)
-        warnings = [*([_redundancy(aliasing)] if aliasing else []), *unreliable]
-        return self._replace(covariance=covariance, aliasing=aliasing, warnings=warnings)
+        warnings = [_redundancy(aliasing)] if aliasing else []
+        return self._replace(
+            n_rows=context.n_rows,
+            aliasing=aliasing,
+            warnings=warnings,
+            context=context,
+            dither=dither,
+        )
 
 
 def _aliasing(summary: DataSummary, columns: Columns) -> Aliasing | None:
@@ -79,8 +77,8 @@ def _aliasing(summary: DataSummary, columns: Columns) -> Aliasing | None:
 def _redundancy(aliasing: Aliasing) -> Warning:
     return RedundantColumnsWarning(
         f"These columns are linear combinations of earlier ones, so their coefficients are set "
-        f"to 0: {', '.join(aliasing.redundant)}. A new row that breaks such a combination cannot "
-        "be predicted."
+        f"to 0: {listed(aliasing.redundant)}. A new row that breaks such a combination cannot be "
+        "predicted."
     )
 
 

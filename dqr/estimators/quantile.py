@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dqr import options
 from dqr.engine.dataset import Dataset
-from dqr.estimators.inference_results import InferenceMixin
+from dqr.estimators.inferring import InferringEstimator
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.inference import methods
 from dqr.inference.context import Context
-from dqr.losses import Check, SmoothCheck
+from dqr.losses import Check, Smooth, SmoothCheck
 from dqr.solvers import classical
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.smooth import newton, widths
 from dqr.solvers.summary import Columns
 
 
-class QuantileRegression(InferenceMixin, IntervalMixin):
+class QuantileRegression(InferringEstimator, IntervalMixin):
     """Linear quantile regression, solved to a certified optimum at any size.
 
     Parameters
@@ -30,8 +32,13 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
     solver : {"auto", "irls"}
         "auto" ends on an exact vertex in a few passes. "irls" is classical reweighting, which
         takes up to hundreds of passes to come within `tol`.
-    inference : {"sandwich", "nid", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
-        How to estimate standard errors. Without it there are none.
+    inference : {"auto", "sandwich", "nid", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
+        How to estimate standard errors. Without it there are none. "auto" suits the data.
+    weight_type : {"sampling", "frequency"}
+        "frequency" takes weights as counts, and gives the results of the repeated rows.
+    dither : "auto" or float, optional
+        For a rounded y: the step of its rounding. Uniform noise of that width is added, so that
+        effects smaller than a step show.
     formula : str, optional
         A formulaic formula, such as ``"y ~ x + C(month)"``. `fit` then takes a frame alone.
     fit_intercept : bool
@@ -61,12 +68,14 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
     gap_ : how far `objective_` can be above the optimum, as a share of it. With smoothing it is
         an estimate: what one more Newton step would gain.
     smoothing_ : with `smoothing`, the width that was used.
+    dither_ : with `dither`, the step that was used; 0 if y was not rounded.
     calibration_ : after `calibrate`, its level and margin.
     converged_ : whether every quantile's gap is within `tol`.
     n_iter_, n_passes_ : the solver's iterations, and all sweeps over the data.
     n_samples_, n_dropped_ : rows used, and rows left out for a missing value.
     device_ : "cpu" or "cuda".
-    stderr_, pvalues_, cov_, bootstrap_params_ : with `inference`.
+    stderr_, pvalues_, cov_, bootstrap_params_ : with `inference`, or after `infer`.
+    warnings_ : whatever casts doubt on the fit or its errors.
     """
 
     _title = "Quantile regression"
@@ -78,6 +87,8 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
         smoothing: float | str | None = None,
         solver: str = "auto",
         inference: methods.Method | None = None,
+        weight_type: str = "sampling",
+        dither: float | str | None = None,
         formula: str | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
@@ -91,6 +102,8 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
         self.smoothing = smoothing
         self.solver = solver
         self.inference = inference
+        self.weight_type = weight_type
+        self.dither = dither
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
@@ -103,7 +116,6 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
     def _check(self, clustered: bool) -> None:
         options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, ("auto", "irls"))
-        methods.resolve(self.inference, clustered, smooth=self.smoothing is not None)
         options.check_smoothing(self.smoothing, self.solver)
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
@@ -115,12 +127,8 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
             tol, max_iter = classical.SOLVERS["irls"].tol, classical.MAX_ITER
         tol = options.check_tol(self.tol, tol)
         max_iter = options.check_max_iter(self.max_iter, max_iter)
-        method = methods.resolve(self.inference, clustered=False)
-        methods.check_size(method, columns.clustered, len(taus) * len(columns.names))
         first_tol = tol if self.smoothing is None else exact.TOL
-        problems, sample = exact.pose(
-            data, columns, taus.tolist(), first_tol, seed, self._starts(columns)
-        )
+        problems, sample, step = self._pose(data, columns, taus, first_tol, seed, self.dither)
         summary = problems[0].summary
         if self.smoothing is None:
             solve = exact.solve if self.solver == "auto" else classical.unpenalised_irls
@@ -132,4 +140,12 @@ class QuantileRegression(InferenceMixin, IntervalMixin):
             chosen = {"smoothing_": loss.widths}
         outcome = Outcome.of(taus, Check(taus), summary, fits, max_iter)
         context = Context(data, summary, sample, taus, outcome.curves.params, seed, loss)
-        return outcome._replace(by_quantile=chosen).inferred(context, method, columns)
+        return outcome._replace(by_quantile=chosen).unpenalised(context, columns, step)
+
+    @property
+    def _is_smooth(self) -> bool:
+        return self.smoothing is not None
+
+    def _fitted_loss(self) -> Smooth | None:
+        widths = getattr(self, "smoothing_", None)
+        return None if widths is None else SmoothCheck(self._taus, np.atleast_1d(widths))

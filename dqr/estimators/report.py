@@ -1,7 +1,9 @@
 """The report of a fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from textwrap import fill
 
 import pandas as pd
 
@@ -15,6 +17,7 @@ class Summary:
     title: str
     facts: dict[str, str]
     table: pd.DataFrame
+    warnings: Sequence[str] = ()
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each quantile and term."""
@@ -23,13 +26,16 @@ class Summary:
     def __repr__(self) -> str:
         width = max(map(len, self.facts))
         facts = [f"{name:<{width}}  {value}" for name, value in self.facts.items()]
-        return "\n".join([self.title, "", *facts, "", self._shown().to_string()])
+        warnings = [fill(f"Warning: {each}", 100, subsequent_indent="  ") for each in self.warnings]
+        parts = [self.title, "\n".join(facts), self._shown().to_string(), "\n".join(warnings)]
+        return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
         facts = "<br>".join(
             f"{escape(name)}: {escape(value)}" for name, value in self.facts.items()
         )
-        return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{self._shown().to_html()}"
+        warnings = "".join(f"<p>Warning: {escape(each)}</p>" for each in self.warnings)
+        return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{self._shown().to_html()}{warnings}"
 
     def _shown(self) -> pd.DataFrame:
         numbers, terms = self.table.loc[:, "estimate":], list(self.table["term"])

@@ -1,7 +1,6 @@
 """Robust linear regression."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import pandas as pd
 
 from dqr import options
 from dqr.engine.dataset import Dataset
-from dqr.estimators.inference_results import InferenceMixin
+from dqr.estimators.inferring import InferringEstimator
 from dqr.estimators.outcome import Outcome
 from dqr.inference import methods
 from dqr.inference.context import Context
+from dqr.inference.covariance import Covariance
 from dqr.inference.infer import infer
 from dqr.inference.rank_regression import infer_rank
 from dqr.losses import Cauchy, Check, Huber, LogCosh, Smooth, Squared
@@ -29,7 +29,7 @@ _POINTWISE: dict[str, Callable[[Floats], Smooth]] = {
 }
 
 
-class RobustRegression(InferenceMixin):
+class RobustRegression(InferringEstimator):
     """Linear regression that outliers in y cannot drag far, at any size.
 
     Parameters
@@ -40,9 +40,9 @@ class RobustRegression(InferenceMixin):
     scale : "auto" or float
         In the units of y. "auto" is the median size of a median regression's residuals, over
         0.6745.
-    inference : {"sandwich", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
-        How to estimate standard errors. Without it there are none.
-    formula, fit_intercept, missing, device, warm_start, random_state
+    inference : {"auto", "sandwich", "iid", "bootstrap"}, Sandwich or Bootstrap, optional
+        How to estimate standard errors. Without it there are none. "auto" suits the data.
+    weight_type, dither, formula, fit_intercept, missing, device, warm_start, random_state
         As in `QuantileRegression`. The formula ``"y ~ 1"`` estimates a location.
     tol : float, optional
         The relative gap that counts as converged: 1e-9.
@@ -60,6 +60,7 @@ class RobustRegression(InferenceMixin):
     """
 
     _title = "Robust regression"
+    _is_smooth = True
     scale_: float
 
     def __init__(
@@ -68,6 +69,8 @@ class RobustRegression(InferenceMixin):
         *,
         scale: float | str = "auto",
         inference: methods.Method | None = None,
+        weight_type: str = "sampling",
+        dither: float | str | None = None,
         formula: str | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
@@ -80,6 +83,8 @@ class RobustRegression(InferenceMixin):
         self.loss = loss
         self.scale = scale
         self.inference = inference
+        self.weight_type = weight_type
+        self.dither = dither
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
@@ -92,7 +97,6 @@ class RobustRegression(InferenceMixin):
     def _check(self, clustered: bool) -> None:
         options.check_choice("loss", self.loss, [*_POINTWISE, "rank"])
         options.check_width("scale", self.scale)
-        methods.resolve(self.inference, clustered, smooth=True)
         if self.loss == "rank":
             _check_intercept(self.fit_intercept)
             if self.scale != "auto":
@@ -101,19 +105,18 @@ class RobustRegression(InferenceMixin):
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         tol = options.check_tol(self.tol, newton.TOL)
         max_iter = options.check_max_iter(self.max_iter, newton.MAX_ITER)
-        method, median = methods.resolve(self.inference, clustered=False), np.array([0.5])
-        methods.check_size(method, columns.clustered, len(columns.names))
+        median = np.array([0.5])
         if self.loss == "rank":
             _check_intercept(columns.intercept)
 
-        problems, sample = exact.pose(data, columns, [0.5], exact.TOL, seed, self._starts(columns))
+        problems, sample, step = self._pose(data, columns, median, exact.TOL, seed, self.dither)
         summary, (starts, _) = problems[0].summary, exact.begin(problems, sample)
         scales = widths.for_scale(self.scale, data, columns, starts[0])
         if self.loss == "rank":
             fits = [dispersion.solve(data, sample, starts[0], scales[0], tol, max_iter)]
-            loss, inferrer = None, partial(infer_rank, scale=scales[0])
+            loss = None
         else:
-            loss, inferrer = _POINTWISE[self.loss](scales), partial(infer)
+            loss = _POINTWISE[self.loss](scales)
             fits = newton.solve(data, sample, starts, loss, tol, max_iter)
 
         outcome = Outcome.of(median, Check(median), summary, fits, max_iter)
@@ -121,7 +124,21 @@ class RobustRegression(InferenceMixin):
             objective=outcome.objective / scales, by_quantile={"scale_": scales}
         )
         context = Context(data, summary, sample, median, outcome.curves.params, seed, loss)
-        return outcome.inferred(context, method, columns, inferrer)
+        return outcome.unpenalised(context, columns, step)
+
+    def _fitted_loss(self) -> Smooth | None:
+        return None if self.loss == "rank" else _POINTWISE[self.loss](np.array([self.scale_]))
+
+    def _least_share_of_objective(self) -> float:
+        # About the median, E|r| <= E|r - r'| <= 2 E|r|.
+        return 0.5 if self.loss == "rank" else 1.0
+
+    def _covariance_of(
+        self, context: Context, method: methods.Method, columns: Columns, scale: float
+    ) -> Covariance:
+        if self.loss == "rank":
+            return infer_rank(context, method, columns, scale)
+        return infer(context, method, columns)
 
     @property
     def _labels(self) -> list[str]:

@@ -25,7 +25,7 @@ from dqr.selection.trials import Trials, run_trials
 from dqr.solvers.summary import no_rows_error
 from dqr.typing import Floats
 
-_SHAPE_THE_DATA = ("formula", "fit_intercept", "missing", "device")
+_SHAPE_THE_DATA = ("formula", "fit_intercept", "missing", "device", "weight_type")
 _NATURAL_EDGES = {"l1_ratio": 1}  # and 0, for any parameter
 
 
@@ -102,6 +102,7 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
         self.n_splits_, self.n_passes_ = trials.losses.shape[1], n_passes + best.n_passes_
         for warning in _warnings(grid, chosen, trials):
             warnings.warn(warning, stacklevel=2)
+            best._warnings += (str(warning),)
         return self
 
     def predict(self, X: Any, rearrange: bool = True) -> Any:

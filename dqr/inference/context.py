@@ -23,11 +23,26 @@ class Context:
     params: Floats  # (quantiles, columns)
     seed: int
     loss: Smooth | None = None  # None for the check loss
-    warnings: list[str] = field(default_factory=list)  # for the user, in one warning
+    warnings: list[str] = field(default_factory=list)  # for the user, a sentence or two each
 
     @property
-    def n_effective(self) -> float:
-        return self.summary.n_effective
+    def n_observations(self) -> float:
+        return self.summary.n_observations
+
+    @property
+    def n_rows(self) -> int:
+        """Under frequency weights, the repeated rows."""
+        moments = self.summary.moments
+        return round(moments.weight) if self.summary.counted else moments.n_rows
+
+    @property
+    def tails(self) -> Floats:
+        """By quantile, the share of the rows on the thinner side."""
+        return np.minimum(self.taus, 1 - self.taus)
+
+    @cached_property
+    def y_spacing(self) -> float:
+        return self.sample.y_spacing(self.summary.counted)
 
     @cached_property
     def noise(self) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from dqr.inference.context import Context
+from dqr.inference.estimates import Estimates, tail_of
 from dqr.typing import Floats, Mask
 
 _BAND_DRAWS = 20_000
@@ -29,28 +30,18 @@ class Covariance(NamedTuple):
     n_draws: float = np.inf  # clusters or replicates that it is the sample covariance of
     n_clusters: int | None = None
     replicates: Floats | None = None
+    rounding: Floats | float = 0.0  # by quantile and column, as in `Estimates`
+    resolution: Floats | float = 0.0  # likewise
+    n_observations: float | None = None
+    facts: dict[str, str] = {}  # further lines of the summary  # noqa: RUF012
+    warnings: tuple[str, ...] = ()
 
     @classmethod
-    def of(
-        cls,
-        method: str,
-        factors: Floats,
-        mix: Floats,
-        context: Context,
-        n_clusters: int | None = None,
-    ) -> Self:
-        shape, rank = context.params.shape, context.summary.basis.rank
-        df = max(context.n_effective - rank if n_clusters is None else n_clusters - 1, 1)
-        undefined = np.zeros(shape, dtype=bool)
-        return cls(
-            method,
-            factors,
-            mix,
-            np.full(shape, float(df)),
-            undefined,
-            n_clusters or np.inf,
-            n_clusters,
-        )
+    def of(cls, method: str, factors: Floats, mix: Floats, context: Context) -> Self:
+        """For independent rows."""
+        shape, n = context.params.shape, context.n_observations
+        df = np.full(shape, max(n - context.summary.basis.rank, 1.0))
+        return cls(method, factors, mix, df, np.zeros(shape, dtype=bool), n_observations=n)
 
     @classmethod
     def of_draws(cls, bootstrap: str, deviations: Floats, n_clusters: int | None) -> Self:
@@ -83,19 +74,58 @@ class Covariance(NamedTuple):
         variances = np.diag(self.mix)[:, None] * (self.factors**2).sum(axis=2)
         return np.where(self.undefined, np.nan, np.sqrt(variances))
 
-    def pvalues(self, params: Floats) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            sizes = np.where(params == 0, 0 * self.stderr, np.abs(params) / self.stderr)
-        return 2 * special.stdtr(self.df, -sizes)
+    def deviations(self, params: Floats) -> Floats | None:
+        """The replicates less the fit. One that lost a term borrows it from another."""
+        if self.replicates is None:
+            return None
+        deviations = self.replicates - params
+        for k, j in np.argwhere(np.isnan(deviations).any(axis=0)):
+            lost = np.isnan(column := deviations[:, k, j])
+            column[lost] = np.resize(column[~lost], lost.sum())
+        return deviations
+
+    def coefficients(self, params: Floats) -> Estimates:
+        """All of them, quantile by quantile."""
+        deviations = self.deviations(params)
+        return Estimates(
+            params.ravel(),
+            self.stderr.ravel(),
+            self.df.ravel(),
+            None if deviations is None else deviations.reshape(len(deviations), -1),
+            np.broadcast_to(self.rounding, params.shape).ravel(),
+            np.broadcast_to(self.resolution, params.shape).ravel(),
+        )
+
+    def combinations(self, params: Floats, weights: Floats, offsets: Floats | float) -> Estimates:
+        """The sums of the coefficients under `weights`, which is (any, quantiles, columns)."""
+        rows, each = weights.reshape(len(weights), -1), self.coefficients(params)
+        variances = self.between(weights, weights)
+        unknown = (rows != 0) @ self.unknown(params).ravel()
+        unknown |= ~((rows != 0) @ ~self.undefined.ravel()) & rows.any(axis=1)
+        return Estimates(
+            rows @ each.values + offsets,
+            np.where(unknown, np.nan, np.sqrt(np.maximum(variances, 0.0))),
+            np.where(rows != 0, each.df, each.df.max()).min(axis=1),
+            None if each.deviations is None else each.deviations @ rows.T,
+            np.abs(rows) @ each.rounding,
+            (np.abs(rows) * each.resolution).max(axis=1),
+        )
+
+    def between(self, weights: Floats, others: Floats) -> Floats:
+        """The covariance of each combination with its counterpart among the others."""
+        mixed = np.tensordot(self.mix, self._loadings(others), axes=1)
+        return np.einsum("kqr,kqr->q", self._loadings(weights), mixed)
+
+    def unknown(self, params: Floats) -> Mask:
+        """Coefficients that spoil any sum they are in. A redundant one is 0, and spoils none."""
+        return self.undefined & (params != 0)
+
+    def _loadings(self, weights: Floats) -> Floats:
+        return np.einsum("qkp,kpr->kqr", weights, self.factors, optimize=True)
 
     def critical_values(self, level: float, uniform: bool) -> Floats:
         """Multiples of the standard error. If `uniform`, they hold for all quantiles at once."""
-        if not 0.5 <= level < 1:
-            hint = (
-                f" For {1 - level:.0%} confidence, pass {1 - level:g}." if 0 < level < 0.5 else ""
-            )
-            raise ValueError(f"level is the coverage, from 0.5 up to 1, not {level}.{hint}")
-        tail = np.full(self.df.shape[1], (1 - level) / 2)
+        tail = np.full(self.df.shape[1], tail_of(level))
         if uniform and len(self.mix) > 1:
             # The largest of correlated normals, put as the pointwise level that matches it.
             normals = np.random.default_rng(0).standard_normal((len(self.mix), _BAND_DRAWS))
@@ -105,12 +135,19 @@ class Covariance(NamedTuple):
                 tail[j] = min(special.ndtr(-np.quantile(np.abs(paths).max(axis=0), level)), tail[j])
         return -special.stdtrit(self.df, tail)
 
-    def wald_test(self, restrictions: Floats, misses: Floats) -> WaldTest:
-        """`restrictions` is (any, quantiles, columns); `misses` says how far each is off."""
-        used = restrictions.any(axis=0)
-        if (used & self.undefined).any():
-            raise ValueError("The test involves a coefficient that has no standard error.")
-        loadings = np.einsum("qkp,kpr->kqr", restrictions, self.factors, optimize=True)
+    def wald_test(
+        self, params: Floats, restrictions: Floats, values: Floats, pooled: bool = False
+    ) -> WaldTest:
+        """`restrictions` is (any, quantiles, columns).
+
+        If `pooled`, the rows count once for each quantile, as in quantreg's test of equal slopes.
+        """
+        used, sums = restrictions.any(axis=0), self.combinations(params, restrictions, -values)
+        if len(values) == 1 and self.replicates is not None:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                (statistic,) = np.nan_to_num((sums.values / sums.stderr) ** 2, posinf=np.inf)
+            return WaldTest(float(statistic), float(sums.pvalues()[0]), 1, float(sums.df[0]))
+        loadings, misses = self._loadings(restrictions), sums.values
         mixed = np.tensordot(self.mix, loadings, axes=1)
         joint, scales = correlation(np.einsum("kqr,ksr->qs", loadings, mixed, optimize=True))
         flat = restrictions.reshape(len(misses), -1)
@@ -126,6 +163,8 @@ class Covariance(NamedTuple):
         if self.n_draws < np.inf:  # Hotelling's correction for an estimated covariance
             statistic *= (self.n_draws - rank) / (self.n_draws - 1)
             df = min(df, self.n_draws - rank)
+        elif pooled and self.n_observations and df >= self.n_observations - params.shape[1]:
+            df = self.n_observations * len(params) - rank
         return WaldTest(statistic, float(special.fdtrc(rank, df, statistic)), rank, df)
 
 

@@ -64,6 +64,7 @@ def _little_bootstrap(
         residuals, zero = w * (rows.y - rows.X @ params[k]), noise[k] * typical_size(w, 0.0)
         residuals -= minimise(Z, residuals, tau, zero).x @ Z
         for i in range(len(keys)):
-            weights = 1 + np.sqrt(chance) * (resampler.weights(units, keys[i : i + 1])[0] - 1)
+            drawn = resampler.weights(units, keys[i : i + 1], rows.w)[0]
+            weights = 1 + np.sqrt(chance) * (drawn - 1)
             steps[i, k] = basis.matrix @ minimise(Z * weights, residuals * weights, tau, zero).x
     return steps

@@ -8,8 +8,9 @@ from dqr import config
 from dqr.inference.bandwidth import RULES
 from dqr.options import check_choice
 from dqr.passes.densities import KERNELS
+from dqr.solvers.summary import Columns
 
-_BOOTSTRAPS = ("weighted", "pairs", "score", "blb")
+_BOOTSTRAPS = ("weighted", "pairs", "score", "blb", "block")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,18 +38,27 @@ class Bootstrap:
     Parameters
     ----------
     n_replicates : int
-    method : {"weighted", "pairs", "score", "blb"}
+    method : {"weighted", "pairs", "score", "blb", "block"}
         "weighted" refits exactly under exponential weights, and "pairs" under Poisson counts.
         "score" takes one Newton step from the fit. "blb" is the bag of little bootstraps.
+        "block" is for rows in time order: it is "weighted", with one weight for a run of rows.
+    block_size : "auto" or int
+        The rows in such a run. "auto" measures how far the dependence reaches.
     """
 
     n_replicates: int = 200
     method: str = "weighted"
+    block_size: int | str = "auto"
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, _BOOTSTRAPS)
         if not (isinstance(self.n_replicates, Integral) and self.n_replicates >= 2):
             raise ValueError(f"n_replicates must be an integer from 2, not {self.n_replicates!r}.")
+        size = self.block_size
+        if size != "auto" and not (isinstance(size, Integral) and int(size) >= 1):
+            raise ValueError(f"block_size must be 'auto' or a positive integer, not {size!r}.")
+        if size != "auto" and self.method != "block":
+            raise ValueError("block_size applies only to the method 'block'.")
 
 
 Method = Sandwich | Bootstrap | str
@@ -59,19 +69,26 @@ def resolve(inference: object, clustered: bool, smooth: bool = False) -> Method 
         _check_smooth(inference)
     if inference is None:
         if clustered:
-            raise ValueError("groups affects only standard errors, so pass inference= as well.")
+            raise ValueError(
+                "groups affects only standard errors, so pass inference='auto' as well."
+            )
         return None
+    if clustered and is_block(inference):
+        raise ValueError("A block bootstrap makes its own clusters, so it takes no groups.")
     if isinstance(inference, Sandwich | Bootstrap):
         return inference
-    check_choice("inference", inference, ("sandwich", "nid", "iid", "bootstrap"))
+    check_choice("inference", inference, ("auto", "sandwich", "nid", "iid", "bootstrap"))
     if inference in ("sandwich", "bootstrap"):
         return Sandwich() if inference == "sandwich" else Bootstrap()
-    if clustered:
+    if clustered and inference != "auto":
         raise ValueError(
-            f"inference={inference!r} assumes independent rows, so it takes no groups. Use "
-            "'sandwich' or 'bootstrap'."
+            f"inference={inference!r} assumes independent rows, so it takes no groups. Use 'auto'."
         )
     return str(inference)
+
+
+def is_block(method: object) -> bool:
+    return isinstance(method, Bootstrap) and method.method == "block"
 
 
 def _check_smooth(inference: object) -> None:
@@ -79,17 +96,21 @@ def _check_smooth(inference: object) -> None:
         raise ValueError("A smooth loss is its own kernel, so leave Sandwich's kernel out.")
     name = inference.method if isinstance(inference, Bootstrap) else inference
     if isinstance(name, str) and name in ("nid", "blb"):
-        raise ValueError(
-            f"{name!r} is for the check loss, not for a smooth one. Use 'sandwich', 'iid', or the "
-            "'weighted', 'pairs' or 'score' bootstrap."
-        )
+        raise ValueError(f"{name!r} is for the check loss, not for a smooth one. Use 'auto'.")
 
 
-def check_size(method: Method | None, clustered: bool, n_params: int) -> None:
+def most_clustered_terms() -> int:
     """Clusters' scores have one entry for each term of each quantile, and all pairs covary."""
-    limit = isqrt(config.client_memory() // 64)
-    if clustered and isinstance(method, Sandwich) and n_params > limit:
+    return isqrt(config.client_memory() // 64)
+
+
+def check_data(method: Method | None, columns: Columns, n_fits: int) -> None:
+    """Refuse a method that does not suit this data, before the fit."""
+    if columns.counted and is_block(method):
+        raise ValueError("Rows with frequency weights have no order, so they form no blocks.")
+    limit, n_params = most_clustered_terms(), n_fits * len(columns.names)
+    if columns.clustered and isinstance(method, Sandwich) and n_params > limit:
         raise ValueError(
             f"A clustered sandwich can take {limit} terms over all quantiles, and this has "
-            f"{n_params}. Use Bootstrap(method='score'), or raise 'dqr.memory.client'."
+            f"{n_params}. Use inference='auto', or raise 'dqr.memory.client'."
         )

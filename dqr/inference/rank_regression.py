@@ -16,15 +16,16 @@ from dqr.inference.infer import infer
 from dqr.inference.methods import Method
 from dqr.losses import RankScores, stack
 from dqr.passes.ranks import Grid
+from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
 
-def infer_rank(context: Context, method: Method, names: list[str], scale: float) -> Covariance:
+def infer_rank(context: Context, method: Method, columns: Columns, scale: float) -> Covariance:
     params, moments = context.params, context.summary.moments
-    grid = Grid.of(scale, context.n_effective)
+    grid = Grid.of(scale, context.n_observations)
     loss = stack([_wilcoxon(context, grid), _median(grid)])
     both = replace(context, taus=np.full(2, 0.5), params=params[[0, 0]], loss=loss)
-    covariance, mean = infer(both, method, names), moments.sums / moments.weight
+    covariance, mean = infer(both, method, columns), moments.sums / moments.weight
 
     def joined(moves: Floats) -> Floats:
         """From (2, columns, any) to (1, columns, any)."""
@@ -44,6 +45,8 @@ def infer_rank(context: Context, method: Method, names: list[str], scale: float)
         df=covariance.df[:1],
         undefined=undefined,
         replicates=replicates,
+        rounding=np.max(covariance.rounding, axis=0, keepdims=True),
+        resolution=np.max(covariance.resolution, axis=0, keepdims=True),
     )
 
 

@@ -4,32 +4,19 @@ H is the sum of w f x x', where f is a row's density at the fit, or its curvatur
 loss. The methods differ in how they estimate f, and in J, the variance of the gradient.
 """
 
-from collections.abc import Callable
 from functools import partial
-from math import ceil
-from typing import Any
 
 import numpy as np
 
-from dqr.blocks.block import Block
 from dqr.blocks.resampling import Resampler
-from dqr.engine.dataset import add, each_of
-from dqr.inference import bandwidth, spread
+from dqr.inference import bandwidth
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance, correlation, square_root
+from dqr.inference.evidence import Evidence
 from dqr.inference.methods import Sandwich
-from dqr.inference.small_levels import SmallLevels
 from dqr.losses import Smooth
-from dqr.passes.densities import KERNELS, ByRow, Density, RareRows, SmoothDensity, grams, hessians
-from dqr.passes.scores import (
-    Slopes,
-    SmoothSlopes,
-    SquaredSlopes,
-    cluster_outer_products,
-    cluster_scores,
-    factor_moments,
-    replicate_sums,
-)
+from dqr.passes.densities import KERNELS, ByRow, Density, RareRows, SmoothDensity, hessians
+from dqr.passes.scores import SquaredSlopes, factor_moments, replicate_sums
 from dqr.solvers.basis import EPS
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.interior_point import preprocessing
@@ -37,194 +24,144 @@ from dqr.solvers.problem import Problem
 from dqr.typing import Floats
 
 _RARE_WIDTH = 1.0  # times scale / size^(1/3); chosen for coverage in benchmarks/coverage.py
-_SHARD_BYTES = 2**25
 
 
-def sandwich(context: Context, levels: SmallLevels | None, method: Sandwich) -> Covariance:
-    density, name = _density(context, levels, method), "sandwich"
+def sandwich(evidence: Evidence, method: Sandwich) -> Covariance:
+    context, name = evidence.context, "sandwich"
+    density = row_density(evidence, method)
     if context.loss is None:
         kernel, rule = KERNELS[method.kernel].name, bandwidth.NAMES[method.bandwidth]
         name += f", {kernel} kernel, {rule} bandwidth"
-    if (clusters := context.summary.clusters) is not None:
-        return _by_cluster(context, density, clusters.per_block, name)
-    if context.loss is not None:
-        return _smooth_by_row(context, context.loss, density, name)
-    return _by_row(context, density, name)
+    H = context.data.defer(partial(hessians, density=density, basis=context.summary.basis.matrix))
+    if (clusters := evidence.clusters) is not None:
+        assert clusters.meat is not None
+        root = square_root(clusters.meat).reshape(*H().shape[:2], -1)
+        mix = np.ones((len(root), len(root)))
+        return Covariance.of(name, _breads(context, H()) @ root, mix, context)
+    if context.loss is None:
+        return _by_row(evidence, H(), name)
+    roots, mix = _smooth_meat(evidence, context.loss, density)
+    return Covariance.of(name, _breads(context, H()) @ roots, mix, context)
 
 
-def nid(context: Context, levels: SmallLevels | None) -> Covariance:
+def nid(evidence: Evidence) -> Covariance:
     """Hendricks and Koenker (1992): densities from the fits just above and below each quantile."""
-    taus, n = context.taus, context.n_effective
+    context = evidence.context
+    taus, n, summary = context.taus, context.n_observations, context.summary
     widths = np.array([bandwidth.probability_width("hsheather", tau, n) for tau in taus])
     around = [*(taus + widths), *(taus - widths)]
-    problems = [Problem(tau, context.summary, exact.TOL, seed=context.seed) for tau in around]
+    problems = [Problem(tau, summary, exact.TOL, seed=context.seed) for tau in around]
     solutions = exact.solve(context.data, problems, exact.MAX_ITER, context.sample)
     if not all(solution.converged for solution in solutions):
         context.warnings.append("The fits at the neighbouring quantiles did not converge.")
     upper, lower = np.split(np.array([solution.params for solution in solutions]), 2)
 
-    measured = spread.measure(context)
     crossed = (context.sample.X @ (upper - lower).T <= 0).T @ context.sample.counts
-    if crossed.max() > 0.1 * context.summary.moments.n_rows:
+    if crossed.max() > 0.1 * summary.moments.n_rows:
         context.warnings.append(
             "The fits at the neighbouring quantiles cross or touch for over a tenth of the rows, "
-            "so 'nid' is unreliable here. Use 'sandwich' or 'bootstrap'."
+            "so 'nid' is unreliable here."
         )
     # quantreg's guard against fits that touch, but scaled down where y's units would feel it.
-    floors = np.maximum(np.sqrt(EPS) * np.minimum(100 * measured.scale, 1), context.noise)
-    density = _kernel_density(context, levels, measured, Sandwich())
+    floors = np.maximum(np.sqrt(EPS) * np.minimum(100 * evidence.spread.scale, 1), context.noise)
+    density = kernel_density(evidence, Sandwich())
     density = density._replace(widths=2 * widths, spans=upper - lower, floors=floors)
-    return _by_row(context, density, "nid, Hall-Sheather bandwidth")
+    H = context.data.reduce(partial(hessians, density=density, basis=summary.basis.matrix))
+    return _by_row(evidence, H, "nid, Hall-Sheather bandwidth")
 
 
-def iid(context: Context) -> Covariance:
+def n_nearest(context: Context) -> Floats:
+    """By quantile, how many of the smallest residuals `iid` needs."""
+    widths = [bandwidth.RULES["hsheather"](tau, context.n_observations) for tau in context.taus]
+    rows = np.ceil(context.n_rows * np.array(widths))
+    return np.maximum(context.summary.basis.rank + 1, rows) + 1
+
+
+def iid(evidence: Evidence) -> Covariance:
     """One density for all rows: the slope of the residuals nearest to zero against their rank."""
-    n, p = context.summary.moments.n_rows, context.summary.basis.rank
-    widths = [bandwidth.RULES["hsheather"](tau, context.n_effective) for tau in context.taus]
-    measured = spread.measure(context, np.maximum(p + 1, np.ceil(n * np.array(widths))) + 1)
-    _warn_of_rounding(context, 2 * np.array(widths) * measured.scale)
-    sparsities = np.array([_median_slope(np.sort(each)) * (n - p) for each in measured.nearest])
-    gram, meat = context.data.reduce(partial(grams, basis=context.summary.basis.matrix))
+    spare = evidence.context.n_rows - evidence.context.summary.basis.rank
+    sparsities = spare * np.array([_median_slope(np.sort(r)) for r in evidence.spread.nearest])
     densities = np.divide(1, sparsities, out=np.zeros_like(sparsities), where=sparsities > 0)
-    return _assemble(context, densities[:, None, None] * gram, meat, "iid")
+    return _by_row(evidence, densities[:, None, None] * evidence.gram, "iid")
 
 
-def smooth_iid(context: Context, loss: Smooth) -> Covariance:
+def smooth_iid(evidence: Evidence) -> Covariance:
     """Huber's formula: the mean squared slope over the squared mean curvature, times (X'X)^-1."""
-    slopes, density = SmoothSlopes(context.params, loss), _density(context, None, Sandwich())
-    (gram, meat), (curvatures, products) = context.data.reduce(
-        _together(
-            partial(grams, basis=context.summary.basis.matrix),
-            partial(factor_moments, slopes=slopes, curvature=density),
-        )
+    context, density = evidence.context, row_density(evidence, Sandwich())._replace(rare=None)
+    curvatures, products = context.data.reduce(
+        partial(factor_moments, slopes=evidence.slopes, curvature=density)
     )
     weight = context.summary.moments.weight
-    breads = _breads(context, curvatures[:, None, None] / weight * gram)
+    breads = _breads(context, curvatures[:, None, None] / weight * evidence.gram)
     mix = products / weight * _small_sample_factor(context)
-    return Covariance.of("iid", breads @ square_root(meat), mix, context)
+    return Covariance.of("iid", breads @ square_root(evidence.meat), mix, context)
 
 
-def score_bootstrap(
-    context: Context, levels: SmallLevels | None, resampler: Resampler, n_replicates: int
-) -> Floats:
+def score_bootstrap(evidence: Evidence, resampler: Resampler, n_replicates: int) -> Floats:
     """Each replicate is one Newton step from the fit, under its own weights."""
-    density = _density(context, levels, Sandwich())
-    basis, slopes = context.summary.basis.matrix, _slopes(context)
-    sums = partial(
-        replicate_sums, slopes=slopes, resampler=resampler, keys=resampler.keys(range(n_replicates))
+    context, keys = evidence.context, resampler.keys(range(n_replicates))
+    basis = context.summary.basis.matrix
+    H = context.data.defer(
+        partial(hessians, density=row_density(evidence, Sandwich()), basis=basis)
     )
-    H, gradients = context.data.reduce(
-        _together(partial(hessians, density=density, basis=basis), sums)
+    gradients = context.data.reduce(
+        partial(replicate_sums, slopes=evidence.slopes, resampler=resampler, keys=keys)
     )
     # The weights have mean 1, so centring leaves the gradient's random part.
     gradients = (gradients - gradients.mean(axis=0)) @ basis
-    return context.params + np.einsum("kpr,bkr->bkp", _breads(context, H), gradients)
+    return context.params + np.einsum("kpr,bkr->bkp", _breads(context, H()), gradients)
 
 
-def _density(context: Context, levels: SmallLevels | None, method: Sandwich) -> ByRow:
-    loss = context.loss
-    if loss is not None and np.isinf(loss.kink).all():
-        return SmoothDensity(context.params, loss, np.zeros(len(context.taus)), None)
-    kernel = _kernel_density(context, levels, spread.measure(context), method)
+def row_density(evidence: Evidence, method: Sandwich) -> Density | SmoothDensity:
+    params, loss = evidence.context.params, evidence.context.loss
+    kernel = kernel_density(evidence, method)
     if loss is None:
         return kernel
-    return SmoothDensity(
-        context.params, loss, KERNELS[kernel.kernel].sd * kernel.widths, kernel.rare
-    )
+    rare = None if np.isinf(loss.kink).all() else kernel.rare
+    return SmoothDensity(params, loss, KERNELS[kernel.kernel].sd * kernel.widths, rare)
 
 
-def _kernel_density(
-    context: Context, levels: SmallLevels | None, measured: spread.Spread, method: Sandwich
-) -> Density:
-    n = context.n_effective
-    widths = measured.scale * [
-        bandwidth.normal_width(method.bandwidth, tau, n) for tau in context.taus
-    ]
-    _warn_of_rounding(context, widths)
-    rare = levels and RareRows(levels.factor, levels.largest, _RARE_WIDTH * measured.scale)
+def kernel_density(evidence: Evidence, method: Sandwich) -> Density:
+    context, levels, scale = evidence.context, evidence.levels, evidence.spread.scale
+    n = context.n_observations
+    widths = scale * [bandwidth.normal_width(method.bandwidth, tau, n) for tau in context.taus]
+    rare = levels and RareRows(levels.factor, levels.largest, _RARE_WIDTH * scale)
     return Density(context.params, context.noise, method.kernel, widths, rare)
 
 
-def _warn_of_rounding(context: Context, widths: Floats) -> None:
-    if context.loss is not None:
-        widths = np.maximum(widths, context.loss.kink)
-    if widths.min() < context.sample.y_spacing():
-        context.warnings.append(
-            "y is rounded more coarsely than the window in which its density is estimated, so "
-            "the standard errors are unreliable. Add noise the size of the rounding to y."
-        )
+def _by_row(evidence: Evidence, H: Floats, name: str) -> Covariance:
+    context, taus = evidence.context, evidence.context.taus
+    mix = np.minimum.outer(taus, taus) - np.outer(taus, taus)
+    return Covariance.of(name, _breads(context, H) @ square_root(evidence.meat), mix, context)
 
 
-def _by_row(context: Context, density: ByRow, name: str) -> Covariance:
-    basis = context.summary.basis.matrix
-    both = _together(partial(hessians, density=density, basis=basis), partial(grams, basis=basis))
-    H, (_, meat) = context.data.reduce(both)
-    return _assemble(context, H, meat, name)
-
-
-def _smooth_by_row(context: Context, loss: Smooth, density: ByRow, name: str) -> Covariance:
-    """Each fit has its own J. Between fits, all columns share the correlation of the slopes."""
-    params, basis = context.params, context.summary.basis.matrix
-    H, J, (_, products) = context.data.reduce(
-        _together(
-            partial(hessians, density=density, basis=basis),
-            partial(hessians, density=SquaredSlopes(params, loss), basis=basis),
-            partial(factor_moments, slopes=SmoothSlopes(params, loss), curvature=density),
-        )
+def _smooth_meat(evidence: Evidence, loss: Smooth, density: ByRow) -> tuple[Floats, Floats]:
+    """The root of each fit's own J, and the slopes' correlation, which all columns share."""
+    context = evidence.context
+    squares = SquaredSlopes(context.params, loss, context.summary.counted)
+    J = context.data.defer(partial(hessians, density=squares, basis=context.summary.basis.matrix))
+    _, products = context.data.reduce(
+        partial(factor_moments, slopes=evidence.slopes, curvature=density)
     )
-    values, vectors = np.linalg.eigh(J)  # symmetric roots line up from one fit to the next
+    values, vectors = np.linalg.eigh(J())  # symmetric roots line up from one fit to the next
     roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :] @ vectors.mT
-    mix = correlation(products)[0] * _small_sample_factor(context)
-    return Covariance.of(name, _breads(context, H) @ roots, mix, context)
+    return roots, correlation(products)[0] * _small_sample_factor(context)
 
 
 def _small_sample_factor(context: Context) -> float:
-    return context.n_effective / max(context.n_effective - context.summary.basis.rank, 1)
-
-
-def _assemble(context: Context, H: Floats, meat: Floats, name: str) -> Covariance:
-    taus = context.taus
-    mix = np.minimum.outer(taus, taus) - np.outer(taus, taus)
-    return Covariance.of(name, _breads(context, H) @ square_root(meat), mix, context)
-
-
-def _by_cluster(context: Context, density: ByRow, n_block_clusters: int, name: str) -> Covariance:
-    """J is the sum of s s' over the clusters' scores, which are joined shard by shard."""
-    data, basis = context.data, context.summary.basis.matrix
-    n_bytes = 8 * n_block_clusters * (1 + len(context.taus) * basis.shape[1])
-    n_shards = ceil(n_bytes / _SHARD_BYTES)
-    # Scores that would not fit beside the blocks are taken in several passes.
-    n_rounds = min(int(n_bytes // data.shuffle_room) + 1, n_shards)
-    scores = partial(cluster_scores, slopes=_slopes(context), basis=basis)
-    meat: Any = 0.0
-    H: Any = None
-    n_clusters = 0
-    for first in range(n_rounds):
-        shards = range(first, n_shards, n_rounds)
-        sums = partial(hessians, density=density, basis=basis) if H is None else _nothing
-        both = _together(sums, partial(scores, shards=shards))
-        found, (outer, count) = data.reduce_by_key(both, len(shards), cluster_outer_products)
-        meat, n_clusters, H = meat + outer, n_clusters + count, add(H, found)
-
-    root = square_root(meat * n_clusters / max(n_clusters - 1, 1))
-    factors = _breads(context, H) @ root.reshape(len(context.taus), basis.shape[1], -1)
-    return Covariance.of(name, factors, np.ones((len(H), len(H))), context, n_clusters)
+    return context.n_observations / max(context.n_observations - context.summary.basis.rank, 1)
 
 
 def _breads(context: Context, H: Floats) -> Floats:
     """Each H^-1, from the solver's coordinates to the user's; NaN where there is none."""
+    return context.summary.basis.matrix @ inverses(H)
+
+
+def inverses(H: Floats) -> Floats:
+    """NaN for a matrix that is not clearly positive definite."""
     values, vectors = np.linalg.eigh(H)
-    singular = ~(values[:, :1] > 1e-13 * values[:, -1:])
-    if singular.any():
-        context.warnings.append("Too few rows lie near the fit to estimate their density.")
-    inverse = vectors / np.where(singular, np.nan, values)[:, None, :] @ vectors.mT
-    return context.summary.basis.matrix @ inverse
-
-
-def _slopes(context: Context) -> ByRow:
-    if context.loss is None:
-        return Slopes(context.params, context.taus, context.noise)
-    return SmoothSlopes(context.params, context.loss)
+    singular = ~(values[..., :1] > 1e-13 * values[..., -1:])
+    return vectors / np.where(singular, np.nan, values)[..., None, :] @ vectors.mT
 
 
 def _median_slope(values: Floats) -> float:
@@ -234,12 +171,3 @@ def _median_slope(values: Floats) -> float:
         return 0.0
     Z = np.array([np.ones(len(values)), np.linspace(-1, 1, len(values))])
     return float(preprocessing.minimise(Z, values, 0.5, 0.0).x[1] * 2 / (every * (len(values) - 1)))
-
-
-def _together(*functions: Callable[[Block], Any]) -> Callable[[Block], Any]:
-    """One pass for all of them."""
-    return partial(each_of, functions)
-
-
-def _nothing(block: Block) -> None:
-    return None

@@ -32,6 +32,7 @@ class _Active(NamedTuple):
     residuals: Floats
     below: Mask
     units: Floats
+    w: Floats
     tau: float
     noise: float
     width: float
@@ -54,7 +55,7 @@ def refit(context: Context, resampler: Resampler, keys: Floats) -> tuple[Floats,
     open_ = np.ones(steps.shape[:2], dtype=bool)
 
     # The standard error of the gradient, in rows. With clusters this is only a first guess.
-    sign_changes = np.sqrt(p * context.taus * (1 - context.taus) / context.n_effective) * n
+    sign_changes = np.sqrt(p * context.taus * (1 - context.taus) / context.n_observations) * n
     margin = tuning.certifying_margin(summary)
     for _ in range(_MAX_PASSES):
         wanted = [tuning.active_rows(each, p, margin) for each in sign_changes]
@@ -125,6 +126,7 @@ def _active(context: Context, k: int, rows: Rows, width: float) -> _Active:
         residuals=rows.w * residuals,
         below=residuals < -context.noise[k],
         units=rows.vectors["unit"].astype(np.uint32),
+        w=rows.w,
         tau=context.taus[k],
         noise=context.noise[k] * typical_size(rows.w, 0.0),
         width=np.inf if is_all else width,
@@ -136,7 +138,7 @@ def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> Flo
     """One replicate's step from the fit, or None if too few rows were active to certify it."""
     _, k, key, z_below, z_total = job
     active = shared.actives[k]
-    weights = shared.resampler.weights(active.units, key)[0]
+    weights = shared.resampler.weights(active.units, key, active.w)[0]
     Z, residuals, below = active.Z, active.residuals, active.below
     if some_gone := not weights.all():
         rows = np.flatnonzero(weights)

@@ -16,11 +16,12 @@ class Spread(NamedTuple):
 
     scale: Floats  # the lesser of the standard deviation and IQR / 1.34
     nearest: list[Floats]  # the residuals that are smallest in size, by size, ties left out
+    n_tied: Floats  # rows on the fit, if all had the mean weight
 
 
 def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
     moments, residuals = context.summary.moments, context.sample_residuals
-    n, row = moments.n_rows, moments.weight / moments.n_rows
+    n, row = context.n_rows, moments.weight / context.n_rows
     weights = context.sample.w * context.sample.counts
     shares = weights / weights.sum()
     # Quartiles interpolate between two neighbours, as R's and NumPy's do.
@@ -45,7 +46,7 @@ def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
                 middles=middles,
                 noise=context.noise,
                 brackets=brackets,
-                n_rows=n,
+                n_rows=moments.n_rows,
             )
         )
         tallies = [[tally.merged() for tally in each] for each in found.tallies]
@@ -66,7 +67,7 @@ def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
     variance = (found.squares - found.sums**2 / moments.weight) / (row * max(n - 1, 1))
     sd, robust = np.sqrt(np.maximum(variance, 0)), (upper - lower) / 1.34
     scale = np.where(robust > context.noise, np.minimum(sd, robust), sd)
-    return Spread(np.maximum(scale, context.noise), nearest)
+    return Spread(np.maximum(scale, context.noise), nearest, found.tied / row)
 
 
 def _radius(sizes: Floats, shares: Floats, noise: float, share: float, margin: float) -> float:

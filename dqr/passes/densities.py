@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import pi, sqrt
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from dqr.arrays import (
     where_true,
 )
 from dqr.blocks.block import Block
-from dqr.losses import Smooth
+from dqr.losses import Smooth, select
 from dqr.typing import Array, Floats
 
 
@@ -81,6 +81,12 @@ class Density(NamedTuple):
     spans: Floats | None = None
     floors: Floats | None = None
 
+    def of_fit(self, k: int, share: float) -> Self:
+        """The kernel's density at one fit, under this share of the window and for ordinary rows."""
+        return type(self)(
+            self.params[[k]], self.noise[[k]], self.kernel, share * self.widths[[k]], None
+        )
+
     def of(self, tile: Block) -> Array:
         xp, kernel = namespace(tile.y), KERNELS[self.kernel]
 
@@ -115,6 +121,10 @@ class SmoothDensity(NamedTuple):
     loss: Smooth
     widths: Floats  # the least standard deviation that a kink may have
     rare: RareRows | None
+
+    def of_fit(self, k: int, share: float) -> Self:
+        """As for `Density`."""
+        return type(self)(self.params[[k]], select(self.loss, [k]), share * self.widths[[k]], None)
 
     def of(self, tile: Block) -> Array:
         xp, widths = namespace(tile.y), asarray_like(self.widths[:, None], tile.y)

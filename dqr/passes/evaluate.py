@@ -1,6 +1,6 @@
 """The predictions and the loss of given fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -55,17 +55,17 @@ def predict_tile(X: Matrix, like: Array, curves: Curves, ranks: Array | None) ->
 def interval_tile(
     X: Matrix, like: Array, params: Floats, roots: Floats, multiples: Floats, unknown: Mask
 ) -> Array:
-    """Each fit's lower and upper end.
-
-    A row takes the largest multiple of its standard error among the columns that it uses, and
-    NaN if one of them is `unknown`.
-    """
+    """Each fit's lower and upper end, from its standard errors."""
     xp, ends = namespace(like), []
-    used = X.dense(like) != 0
-    for k in range(len(params)):
+    for k, by_row in enumerate(row_multiples(X, like, multiples, unknown)):
         fitted = X.matvec(asarray_like(params[k : k + 1], like))[0, :]
         stderr = xp.sqrt(xp.sum(X.matvec(asarray_like(roots[k], like)) ** 2, axis=0))
-        by_column = asarray_like(np.where(unknown[k], np.nan, multiples[k]), like)
-        margin = stderr * xp.max(xp.where(used, by_column, 0.0), axis=1)
-        ends += [fitted - margin, fitted + margin]
+        ends += [fitted - stderr * by_row, fitted + stderr * by_row]
     return xp.stack(ends)
+
+
+def row_multiples(X: Matrix, like: Array, multiples: Floats, unknown: Mask) -> Iterator[Array]:
+    """By fit, each row's largest multiple among the columns it uses; NaN if one is `unknown`."""
+    xp, used = namespace(like), X.dense(like) != 0
+    for by_column in np.where(unknown, np.nan, multiples):
+        yield xp.max(xp.where(used, asarray_like(by_column, like), 0.0), axis=1)

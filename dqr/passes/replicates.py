@@ -80,7 +80,8 @@ class Reweighted(NamedTuple):
 
 def reweighted(block: Block, resampler: Resampler, key: Array, units: Array = None) -> Block:
     """Under one replicate's weights. Callers with many replicates make the `units` once."""
-    weights = resampler.weights(resampler.units(block) if units is None else units, key)[0, :]
+    units = resampler.units(block) if units is None else units
+    weights = resampler.weights(units, key, block.w)[0, :]
     return block.with_vectors(
         sample_weight=block.weigh(namespace(weights).maximum(weights, 1e-100))
     )

@@ -5,6 +5,7 @@ import numpy as np
 from dqr.arrays import asarray_like, namespace, take_rows, to_host, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.draws import row_uniforms
+from dqr.passes.residuals import residuals_of
 from dqr.passes.retained import Retained, Rows, cut_off, gather
 from dqr.typing import Array, Floats
 
@@ -63,3 +64,16 @@ def rank_witnesses(block: Block, null_space: Floats, capacity: int) -> Retained:
     # Equal breaches are usual, and the capacity can only cut between distinct keys.
     keys = (1 + row_uniforms(block, 0)) / (1 + breach)
     return retain(block, keys, 0.5, capacity)
+
+
+def near_rows(
+    block: Block, params: Floats, reach: Floats, capacity: int, seed: int
+) -> tuple[Retained, ...]:
+    """For each fit, the rows within `reach` of it, or a sample of those by their leverage."""
+    xp, uniforms, found = namespace(block.y), row_uniforms(block, seed), []
+    for fit, width in zip(params, reach.tolist(), strict=True):
+        rows = where_true(xp.abs(residuals_of(block, fit)) < width)
+        leverage = take_rows(block.leverage, rows)
+        keys = take_rows(uniforms, rows) / leverage
+        found.append(retain(block, keys, np.inf, capacity, rows, chance=leverage))
+    return tuple(found)

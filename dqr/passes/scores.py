@@ -1,4 +1,4 @@
-"""Each row's score, summed by cluster or under bootstrap weights."""
+"""Each row's score, and its sums under bootstrap weights."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +8,8 @@ import numpy as np
 from dqr.arrays import (
     as_float,
     asarray_like,
-    download,
     namespace,
     product,
-    take_rows,
     to_host,
     weighted_gram,
 )
@@ -47,9 +45,11 @@ class SquaredSlopes(NamedTuple):
 
     params: Floats
     loss: Smooth
+    counted: bool  # a row that stands for w rows adds w times its square, and not w^2 times
 
     def of(self, tile: Block) -> Array:
-        return tile.weigh(SmoothSlopes(*self).of(tile) ** 2)
+        squares = SmoothSlopes(self.params, self.loss).of(tile) ** 2
+        return squares if self.counted else tile.weigh(squares)
 
 
 def factor_moments(block: Block, slopes: ByRow, curvature: ByRow) -> Sequence[Floats]:
@@ -64,7 +64,7 @@ def factor_moments(block: Block, slopes: ByRow, curvature: ByRow) -> Sequence[Fl
     return to_host(sums, products)
 
 
-def _scaled_rows(tile: Block, factors: Array, basis: Array = None) -> Array:
+def scaled_rows(tile: Block, factors: Array, basis: Array = None) -> Array:
     """(rows, factors x columns): each weighted row, once for each of its factors."""
     X = tile.X.dense(tile.y)
     scaled = (
@@ -81,42 +81,6 @@ def replicate_sums(block: Block, slopes: ByRow, resampler: Resampler, keys: Arra
     shape = (len(keys), len(slopes.params), block.X.n_columns)
     total = asarray_like(np.zeros((shape[0], shape[1] * shape[2])), block.y)
     for _, tile in block.tiles(max(shape[0], shape[1] * shape[2])):
-        weights = resampler.weights(resampler.units(tile), keys)
-        total += product(weights, _scaled_rows(tile, slopes.of(tile)))
+        weights = resampler.weights(resampler.units(tile), keys, tile.w)
+        total += product(weights, scaled_rows(tile, slopes.of(tile)))
     return to_host(total)[0].reshape(shape)
-
-
-class ClusterScores(NamedTuple):
-    ids: Array
-    sums: Floats  # (clusters, fits x coordinates)
-
-
-def cluster_scores(
-    block: Block, slopes: ByRow, basis: Floats, shards: range
-) -> Sequence[ClusterScores]:
-    """The block's clusters, dealt by id into `shards.stop` shards, of which `shards` are wanted."""
-    xp, n_fits, p = namespace(block.y), len(slopes.params), block.X.n_columns
-    # Sorted by cluster, a sum is a difference of running totals, which any array library has.
-    order = xp.argsort(block.groups, stable=False)
-    matrix = asarray_like(basis, block.y)
-    ids, sums = [np.empty(0, np.int64)], [np.empty((0, n_fits * basis.shape[1]))]
-    step = 2**22 // p + 1  # rows copied at a time
-    pieces = (order[i : min(i + step, block.n_rows)] for i in range(0, block.n_rows, step))
-    for _, tile in (each for rows in pieces for each in block.take(rows).tiles(n_fits * p)):
-        running = xp.cumulative_sum(_scaled_rows(tile, slopes.of(tile), matrix), axis=0)
-        last = xp.concat([tile.groups[1:] != tile.groups[:-1], asarray_like([True], tile.y)])
-        ends = xp.nonzero(last)[0]
-        ids.append(download(xp.take(tile.groups, ends)))
-        sums.append(np.diff(to_host(take_rows(running, ends))[0], axis=0, prepend=0))
-    scores = ClusterScores(np.concatenate(ids), np.concatenate(sums))
-    shard = (scores.ids >> 1) % shards.stop
-    return [ClusterScores(scores.ids[shard == i], scores.sums[shard == i]) for i in shards]
-
-
-def cluster_outer_products(*pieces: ClusterScores) -> tuple[Floats, int]:
-    """Join one shard's pieces: the sum of its clusters' s s', and their number."""
-    ids, places = np.unique(np.concatenate([piece.ids for piece in pieces]), return_inverse=True)
-    sums, start = np.zeros((len(ids), pieces[0].sums.shape[1])), 0
-    for piece in pieces:
-        np.add.at(sums, places[start : (start := start + len(piece.ids))], piece.sums)
-    return np.dot(sums.T, sums), len(ids)

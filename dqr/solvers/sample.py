@@ -36,10 +36,10 @@ class Sample(NamedTuple):
         """How many rows of the data each stands for."""
         return 1 / np.minimum(self.chance, 1.0)
 
-    def y_spacing(self) -> float:
+    def y_spacing(self, counted: bool = False) -> float:
         """The usual step between the values of a rounded y, and 0 if y is not rounded."""
-        values = np.unique(self.y)
-        return float(np.median(np.diff(values))) if 1 < len(values) < len(self.y) / 3 else 0.0
+        values, n = np.unique(self.y), self.w.sum() if counted else len(self.y)
+        return float(np.median(np.diff(values))) if 1 < len(values) < n / 3 else 0.0
 
     def thin(self, size: float) -> Self:
         if 1.2 * size >= len(self.y):

@@ -33,6 +33,8 @@ class Columns(NamedTuple):
     intercept: bool
     clustered: bool = False  # whether rows have groups
     runs: Sequence[int] = ()  # how many columns each term has, after the intercept
+    two_way: bool = False  # whether rows have a second kind of groups
+    counted: bool = False  # whether the weights are frequencies
 
 
 class DataSummary(NamedTuple):
@@ -49,6 +51,7 @@ class DataSummary(NamedTuple):
     leverage: Any = None
     basis: Basis = _NO_BASIS
     least_squares: Floats = np.empty(0)
+    counted: bool = False  # whether the weights are frequencies
 
     @classmethod
     def of(cls, data: Dataset, totals: Totals, intercept: bool) -> Self:
@@ -67,6 +70,11 @@ class DataSummary(NamedTuple):
     @property
     def n_effective(self) -> float:
         return self.moments.weight**2 / self.moments.weight_squares
+
+    @property
+    def n_observations(self) -> float:
+        """The n of statistical rules. Under frequency weights, that of the repeated rows."""
+        return self.moments.weight if self.counted else self.n_effective
 
     @property
     def n_clusters(self) -> int | None:
@@ -150,7 +158,7 @@ def summarise_and_sample(
     p, intercept = len(columns.names), columns.intercept
     first = FirstPass([*columns.names, columns.response], tuning.capacity(p), derive_seed(seed))
     (totals, drawn), guessed = _first_pass(data, first, intercept, tail)
-    summary = DataSummary.of(data, totals, intercept)
+    summary = DataSummary.of(data, totals, intercept)._replace(counted=columns.counted)
     (n, weight, *_), leverage = summary.moments, Leverage.of(summary.moments, intercept)
     size = tuning.sample_rows(n, p, tail, data.resident, first.capacity)
     is_complete = size >= n

@@ -52,6 +52,14 @@ class Expression(NamedTuple):
         return self.is_column
 
     @property
+    def factor_column(self) -> str | None:
+        """The column, if it is just a column or `C()` of one, with any contrasts."""
+        match self.tree:
+            case ast.Call(func=ast.Name(id="C"), args=[node, *_]):
+                return self.column_of(node)
+        return self.column_of(self.tree)
+
+    @property
     def learnt_calls(self) -> list[ast.Call]:
         """Its calls of transforms whose meaning depends on statistics of the training data."""
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))

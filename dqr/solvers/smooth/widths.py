@@ -42,7 +42,7 @@ def for_smoothing(
         return _resolvable(float(setting), starts)
     problems = [start.problem for start in starts]
     summary, taus = problems[0].summary, [problem.tau for problem in problems]
-    n = summary.n_effective
+    n = summary.n_observations
     found = zip(pilots(data, columns, summary, taus, problems[0].seed), taus, strict=True)
     return _resolvable([smoothing_width(*each, n, summary.basis.rank) for each in found], starts)
 

@@ -1,0 +1,195 @@
+"""Unpenalised linear models: how they pose their data, and add errors to a finished fit."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dqr import options
+from dqr.blocks.checks import check_counts
+from dqr.data.designs import Design
+from dqr.data.source import Inputs, choose_device, held_out_data
+from dqr.engine.dataset import Dataset
+from dqr.engine.threads import single_threaded_blas
+from dqr.estimators.inference_results import InferenceResults
+from dqr.estimators.outcome import Outcome
+from dqr.inference import methods
+from dqr.inference.context import Context
+from dqr.inference.covariance import Covariance
+from dqr.inference.infer import infer
+from dqr.losses import Check, Smooth
+from dqr.passes.evaluate import total_loss
+from dqr.solvers.dither import dither
+from dqr.solvers.exact import solver as exact
+from dqr.solvers.problem import Problem
+from dqr.solvers.sample import Sample
+from dqr.solvers.summary import Columns
+from dqr.typing import Floats
+
+_SAME = 1e-8  # sums of the same rows agree to this, in any order
+
+
+class InferringEstimator(InferenceResults):
+    inference: methods.Method | None
+    weight_type: str
+    dither: float | str | None
+    _moments: Floats | None = None  # of the fit's data, by which `infer` knows it again
+    _takes_two_ways = True
+
+    @property
+    @abstractmethod
+    def _is_smooth(self) -> bool: ...
+
+    @abstractmethod
+    def _fitted_loss(self) -> Smooth | None:
+        """As `Context.loss`, from the fitted attributes."""
+
+    def infer(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        method: methods.Method = "auto",
+    ) -> Self:
+        """Add standard errors to a fitted or loaded model, or replace them, without a refit.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As they were given to `fit`. Other data raises a `ValueError`.
+        groups : optional
+            As for `fit`, whatever the fit itself was given.
+        method
+            Any value of the `inference` option.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> model = dqr.load("model.dqr").infer(frame, groups="user")  # doctest: +SKIP
+        """
+        check_is_fitted(self)
+        if (resolved := methods.resolve(method, groups is not None, self._is_smooth)) is None:
+            raise ValueError("infer needs a method, such as 'auto'.")
+        inputs = self._inputs(X, y, sample_weight, groups, self._design.response is not None)
+        columns, taus = self._columns(inputs, self._design), self._taus
+        methods.check_data(resolved, columns, len(taus))
+        seed = options.check_seed(self.random_state) if self._seed is None else self._seed
+        device = choose_device(self.device, inputs)
+        opened = held_out_data(inputs, self._encoder, type(self).__name__, device)
+        with single_threaded_blas(), opened as data:
+            step = getattr(self, "dither_", 0.0)
+            (problem, *_), sample, _ = self._pose(data, columns, taus, exact.TOL, seed, step)
+            params, loss = self._curves.params, self._fitted_loss()
+            context = Context(data, problem.summary, sample, taus, params, seed, loss)
+            self._expect_own_data(context, columns)
+            self._covariance = self._covariance_of(context, resolved, columns, self._scale)
+        self._warn_of_errors()
+        return self
+
+    def _check_all(self, clustered: bool) -> None:
+        super()._check_all(clustered)
+        methods.resolve(self.inference, clustered, self._is_smooth)
+        options.check_choice("weight_type", self.weight_type, ("sampling", "frequency"))
+        if self.dither is not None:
+            options.check_width("dither", self.dither)
+            if self.weight_type == "frequency":
+                raise ValueError(
+                    "Each repeated row would need noise of its own, so dither takes no frequency "
+                    "weights. Repeat the rows instead."
+                )
+
+    def _columns(self, inputs: Inputs, design: Design) -> Columns:
+        counted = self.weight_type == "frequency" and "sample_weight" in inputs.vectors
+        return super()._columns(inputs, design)._replace(counted=counted)
+
+    def _pose(
+        self,
+        data: Dataset,
+        columns: Columns,
+        taus: Floats,
+        tol: float,
+        seed: int,
+        setting: float | str | None,
+    ) -> tuple[Sequence[Problem], Sample, float]:
+        """The problems, the sample and the step, with y dithered as `setting` says."""
+        if columns.counted:
+            data.amend(check_counts)
+        step = dither(data, setting, seed) if setting else 0.0
+        starts = self._starts(columns)
+        return *exact.pose(data, columns, taus.tolist(), tol, seed, starts), step
+
+    def _fit(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
+        method = methods.resolve(self.inference, columns.clustered)
+        methods.check_data(method, columns, np.size(getattr(self, "quantile", 0.5)))
+        outcome = self._solve(data, columns, seed)
+        if method is None or outcome.context is None:
+            return outcome
+        scale = outcome.by_quantile.get("scale_", [1.0])[0]
+        return outcome._replace(
+            covariance=self._covariance_of(outcome.context, method, columns, scale)
+        )
+
+    def _covariance_of(
+        self, context: Context, method: methods.Method, columns: Columns, scale: float
+    ) -> Covariance:
+        return infer(context, method, columns)
+
+    def _store(self, outcome: Outcome) -> None:
+        super()._store(outcome)
+        assert outcome.context is not None
+        self._moments = _moments_of(outcome.context)
+        if self.dither is not None:
+            self.dither_ = outcome.dither
+
+    @property
+    def _scale(self) -> float:
+        """What `objective_` was divided by."""
+        return getattr(self, "scale_", 1.0)
+
+    def _least_share_of_objective(self) -> float:
+        """That the mean of `_fitted_loss` can be, on the fit's own data."""
+        return 1.0
+
+    def _expect_own_data(self, context: Context, columns: Columns) -> None:
+        """Raise now if the rows' count or moments differ, and in the next pass if the loss does."""
+        if context.n_rows != self.n_samples_:
+            raise _other_data(
+                f"It has {context.n_rows:,} rows, and the fit had {self.n_samples_:,}"
+            )
+        if self._moments is not None and not np.allclose(
+            _moments_of(context), self._moments, rtol=_SAME, atol=0
+        ):
+            raise _other_data("Its values or weights differ")
+        objective = np.atleast_1d(self.objective_) * self._scale
+        slack = _SAME * np.abs(objective) + context.noise
+
+        def judge(sums: Sequence[Floats]) -> None:
+            mean, least = sums[0] / sums[1], self._least_share_of_objective()
+            if (mean > objective + slack).any() or (mean < least * objective - slack).any():
+                raise _other_data("The fit has another loss on it")
+
+        loss, names = context.loss or Check(context.taus), [*columns.names, columns.response]
+        context.data.watch(partial(total_loss, curves=self._curves, loss=loss, names=names), judge)
+
+    def _facts(self) -> dict[str, str]:
+        step = getattr(self, "dither_", 0.0)
+        return ({"Dither": f"steps of {step:g}"} if step else {}) | super()._facts()
+
+
+def _moments_of(context: Context) -> Floats:
+    moments = context.summary.moments
+    return np.append(moments.squares, [moments.weight, moments.y_magnitude])
+
+
+def _other_data(evidence: str) -> ValueError:
+    return ValueError(
+        f"This is not the data that the model was fitted to. {evidence}. Pass the same rows and "
+        "weights, and with dither in the same order."
+    )
