@@ -45,7 +45,9 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         "none", "l1", "l2", "elasticnet", "adaptive_l1", "scad", "mcp", "group_lasso",
         "group_scad" or "group_mcp".
     alpha : "auto", float, or one float for each quantile
-        "auto" is the pivotal rule, which keeps noise columns out, or for "l2", cross-validation.
+        For "l1", "elasticnet" and "group_lasso", "auto" aims at the best predictions, by an
+        information criterion, and for "l2" by cross-validation. For the others it is the pivotal
+        rule, which keeps noise columns out.
     l1_ratio : float
         The share of "elasticnet" that is l1.
     concavity : float, optional

@@ -13,6 +13,7 @@ class Kind(NamedTuple):
     grouped: bool = False
     concavity: float | None = None  # the default, for a penalty that has one
     flat_start: bool = False  # whether the slope is constant up to alpha, as SCAD's is
+    shrinks: bool = False  # whether strong effects pay for alpha too, so that it must be small
 
     @property
     def least_concavity(self) -> int:
@@ -21,13 +22,13 @@ class Kind(NamedTuple):
 
 KINDS = {
     "none": Kind(0.0),
-    "l1": Kind(),
-    "l2": Kind(0.0),
-    "elasticnet": Kind(None),
+    "l1": Kind(shrinks=True),
+    "l2": Kind(0.0, shrinks=True),
+    "elasticnet": Kind(None, shrinks=True),
     "adaptive_l1": Kind(),
     "scad": Kind(concavity=3.7, flat_start=True),
     "mcp": Kind(concavity=3.0),
-    "group_lasso": Kind(grouped=True),
+    "group_lasso": Kind(grouped=True, shrinks=True),
     "group_scad": Kind(grouped=True, concavity=3.7, flat_start=True),
     "group_mcp": Kind(grouped=True, concavity=3.0),
 }

@@ -18,15 +18,19 @@ from dqr.typing import Floats
 
 _CONFIDENCE = 0.9
 _MARGIN = 1.1
+# Steps that were chosen on the tuning data of the benchmark `default-alpha`. They lengthen because
+# the loss flattens as alpha nears zero.
+_FIRST_NOISE_COLUMNS = 8
+_HALVINGS = np.array([1, 2, 3, 4, 6, 8, 10, 12])
 
 
-def pivotal_alphas(
+def entry_alphas(
     data: Dataset, summary: DataSummary, unit: Penalty, taus: Floats, seed: int
 ) -> Floats:
-    """Belloni and Chernozhukov's (2011) rule, given the penalty at alpha = 1.
+    """Where each penalised column would enter if it were noise, given the penalty at alpha = 1.
 
     At the true coefficients each row lies below the fit with chance tau, whatever the noise. So
-    the gradient there can be simulated, and alpha set to hold all of it, most of the time.
+    the gradient there can be simulated. The result is (quantiles, draws, columns).
     """
     moments, p = summary.moments, len(summary.mean)
     rows = pilot_rows(moments.n_rows, tuning.ALPHA_PILOT_ROWS, seed)
@@ -49,8 +53,27 @@ def pivotal_alphas(
         squares = np.where(squares > 1e-10 * offsets, squares, summary.sd**2 * pilot.weight)
         sizes = summary.sd * np.sqrt(moments.weight_squares / squares)
         gradients = 2 * np.sqrt(taus * (1 - taus))[:, None, None] * gradients * sizes
-    largest = [[_largest_kkt_ratio(unit, descent) for descent in draws] for draws in gradients]
-    return _MARGIN * shrinkage * np.quantile(largest, _CONFIDENCE, axis=1)
+    entries = np.array([[_kkt_ratios(unit, descent) for descent in draws] for draws in gradients])
+    return entries * np.reshape(shrinkage, (-1, 1, 1))
+
+
+def pivotal_alpha(entries: Floats) -> float:
+    """Belloni and Chernozhukov's (2011) rule, which keeps all noise out in most of the draws."""
+    return _MARGIN * float(np.quantile(entries.max(axis=1, initial=0.0), _CONFIDENCE))
+
+
+def falling_alphas(entries: Floats) -> Floats:
+    """From the pivotal alpha to next to none.
+
+    Among many columns a small step lets in a flood, so the first steps each treble the noise
+    columns that enter, until a third of them have.
+    """
+    top, p = pivotal_alpha(entries), entries.shape[1]
+    counts = _FIRST_NOISE_COLUMNS * 3.0 ** np.arange(np.log(p))
+    steps = np.unique(np.quantile(entries, 1 - counts[counts < p / 3] / p))[::-1]
+    # Columns that hardly vary would make a step far too long.
+    first = np.append(top, steps[(top / 8 < steps) & (steps < top)])
+    return np.append(first, first[-1] / 2.0**_HALVINGS)
 
 
 def largest_alpha(
@@ -62,8 +85,9 @@ def largest_alpha(
         for params, tau in zip(flat, taus, strict=True)
     ]
     answers = data.reduce_rows(partial(Reweight.answer, requests=requests))
-    return max(_largest_kkt_ratio(unit, summary.centred(each.gradient)) for each in answers)
+    ratios = [_kkt_ratios(unit, summary.centred(each.gradient)) for each in answers]
+    return float(np.max(ratios, initial=0.0))
 
 
-def _largest_kkt_ratio(unit: Penalty, gradient: Floats) -> float:
-    return float(unit.kkt_ratio(gradient)[unit.strengths > 0].max(initial=0.0))
+def _kkt_ratios(unit: Penalty, gradient: Floats) -> Floats:
+    return unit.kkt_ratio(gradient)[unit.strengths > 0]

@@ -1,6 +1,7 @@
 """Penalised fits of one data set, at any alphas."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ from dqr.engine.dataset import Dataset
 from dqr.engine.numbering import collect, pilot_rows
 from dqr.penalties.kinds import KINDS, Family
 from dqr.solvers import classical, tuning
-from dqr.solvers.alphas import largest_alpha, pivotal_alphas
+from dqr.solvers.alphas import entry_alphas, falling_alphas, largest_alpha, pivotal_alpha
 from dqr.solvers.classical.monitor import Monitor
 from dqr.solvers.exact import solver as exact
+from dqr.solvers.least_risk import least_risk, rows_needed
+from dqr.solvers.pilot import Pilot, draw_pilots
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.quantiles import weighted_median
 from dqr.solvers.smooth import newton, proximal_newton
@@ -47,6 +50,10 @@ class Settings(NamedTuple):
         """Otherwise the exact fit is only a start or a bound, and `tol` is not meant for it."""
         return self.solver == "auto" and self.smoothing is None
 
+    @property
+    def exact_tol(self) -> float:
+        return exact.TOL if self.groups is None else exact.GROUP_TOL
+
 
 def _once(method: Callable[[Any], Any]) -> Any:
     """`cached_property`, less its lock in Python 3.11, on which fits that share passes deadlock."""
@@ -63,8 +70,9 @@ class Fitter:
     """It measures what the penalty needs of the data once, and only if it is needed."""
 
     def __init__(self, data: Dataset, columns: Columns, settings: Settings) -> None:
-        self._data, self._settings = data, settings
+        self._data, self._columns, self._settings = data, columns, settings
         self._known: dict[Any, Any] = {}
+        self._solved: dict[tuple[int, float], Solution] = {}  # while choosing alpha, by quantile
         self.summary = summarise(data, columns)
 
     def solve(
@@ -75,19 +83,18 @@ class Fitter:
         `alphas` has a column for each quantile, and `starts` a row for each fit.
         """
         data, settings = self._data, self._settings
-        problems = [
-            self._problem(k, self.families[k], alpha)
-            for row in alphas
-            for k, alpha in enumerate(row)
-        ]
+        pairs = [pair for row in alphas.tolist() for pair in enumerate(row)]
+        problems = [self._problem(k, self.families[k], alpha) for k, alpha in pairs]
         if starts is not None:
             problems = [
                 problem._replace(start=start)
                 for problem, start in zip(problems, starts, strict=True)
             ]
-        order = np.argsort(-alphas.ravel(), kind="stable")
-        fits = self._exactly([problems[i] for i in order])
-        fits = [fits[i] for i in np.argsort(order)]
+        order = [
+            i for i in np.argsort(-alphas.ravel(), kind="stable") if pairs[i] not in self._solved
+        ]
+        found = dict(zip(order, self._exactly([problems[i] for i in order]), strict=True))
+        fits = [found[i] if i in found else self._solved[pair] for i, pair in enumerate(pairs)]
         if settings.smoothing is not None:
             problems = [problem._replace(tol=settings.tol or newton.TOL) for problem in problems]
             return proximal_newton.solve(
@@ -100,7 +107,13 @@ class Fitter:
         return fits, None
 
     def automatic_alphas(self) -> Floats:
-        """For a penalty that selects."""
+        """For a penalty that selects.
+
+        The pivotal alpha keeps noise out, but a penalty that shrinks all effects by that much
+        predicts badly.
+        """
+        if KINDS[self._settings.penalty].shrinks:
+            return self._least_risk()
         if self._settings.penalty != "adaptive_l1":
             return self._pivotal
         # A coefficient as small as the lasso can detect keeps the lasso's penalty.
@@ -152,8 +165,25 @@ class Fitter:
 
     @_once
     def _pivotal(self) -> Floats:
+        return np.array([pivotal_alpha(entries) for entries in self._entries()])
+
+    def _least_risk(self) -> Floats:
+        settings, summary = self._settings, self.summary
+        wanted = rows_needed(settings.taus, len(summary.mean))
+        pilots = draw_pilots(self._data, self._columns, summary, wanted, settings.seed)
+        alphas = []
+        for k, (pilot, entries) in enumerate(zip(pilots, self._entries(), strict=True)):
+            best = least_risk(
+                pilot, partial(self._pilot_problem, k, pilot), falling_alphas(entries)
+            )
+            alphas.append(best.alpha)
+            if pilot.is_complete and settings.tol is None and best.fit.n_iter <= settings.max_iter:
+                self._solved[k, best.alpha] = best.fit
+        return np.array(alphas)
+
+    def _entries(self) -> Floats:
         unit, settings = self._family.at(1.0), self._settings
-        return pivotal_alphas(self._data, self.summary, unit, settings.taus, settings.seed)
+        return entry_alphas(self._data, self.summary, unit, settings.taus, settings.seed)
 
     @_once
     def _response(self) -> _Response:
@@ -180,18 +210,23 @@ class Fitter:
         return params
 
     def _problem(self, k: int, family: Family, alpha: float) -> Problem:
-        settings = self._settings
-        tol = exact.TOL if settings.groups is None else exact.GROUP_TOL
+        settings, tol = self._settings, self._settings.exact_tol
         if settings.tol is not None:
             tol = settings.tol if settings.ends_exactly else min(tol, settings.tol / 10)
         return Problem(
             float(settings.taus[k]), self.summary, tol, family.at(alpha), seed=settings.seed
         )
 
+    def _pilot_problem(self, k: int, pilot: Pilot, alpha: float) -> Problem:
+        """It ignores `tol`, since only an exact fit shows its degrees of freedom."""
+        family = self._family._replace(total_weight=pilot.summary.moments.weight)
+        problem = self._problem(k, family, pilot.inflation * alpha)
+        return problem._replace(summary=pilot.summary, tol=self._settings.exact_tol)
+
     def _exactly(self, problems: Sequence[Problem]) -> list[Solution]:
         settings = self._settings
         max_iter = settings.max_iter if settings.ends_exactly else exact.MAX_ITER
-        return exact.solve(self._data, problems, max_iter)
+        return exact.solve(self._data, problems, max_iter) if problems else []
 
     def _monitors(self, problems: Sequence[Problem], bounds: Sequence[Solution]) -> list[Monitor]:
         tol = self._settings.tol or classical.SOLVERS[self._settings.solver].tol
