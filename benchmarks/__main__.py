@@ -32,6 +32,7 @@ BENCHMARKS = {
     "sparse": penalised.run,
     "search": penalised.search,
     "solvers": penalised.solvers,
+    "default-alpha": penalised.default_alpha,
     "smooth": smooth.run,
     "kernel": kernel.run,
     "noisy-inputs": kernel.noisy_inputs,

@@ -23,13 +23,14 @@ from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.summary import DataSummary
 from dqr.typing import Floats
 
-# These two were chosen on the tuning data of the benchmark `default-alpha`.
+# These three were chosen on the tuning data of the benchmark `default-alpha`.
 _NEGLIGIBLE = 0.005  # a share of the loss that is not worth a smaller alpha and more columns
 _PATIENCE = 12  # so many more columns, for no gain, are taken to be noise
+_OUTLYING = 3  # times the price of a parameter: a row's loss, over the mean, that marks an outlier
 
 _ON_FIT = 1e-5  # of the mean loss; a thousand times the loosest tolerance of the exact solver
 _QUICK_FIT = 2e8  # rows times columns squared: about a tenth of a second, by timing
-_STEPS_PER_ENTRY = 20  # of those products cost as much as a fit's passes spend on an entry of X
+_STEPS_PER_ENTRY = 20  # so many of those products take as long as a fit's passes over one entry
 _GROWTH = 6  # a step can treble the columns in use, and a working set can be twice those
 
 
@@ -68,44 +69,57 @@ def least_risk(pilot: Pilot, pose: Callable[[float], Problem], alphas: Floats) -
     `pose` gives the pilot's problem for an alpha. Each fit starts from the one before and costs
     more, so the walk ends as soon as it can.
     """
-    data, most_columns = MemoryDataset([pilot.block]), _most_columns(pilot.whole)
-
-    def trial(alpha: float, solve: Callable[[Problem], Solution]) -> Trial:
-        problem = pose(alpha)
-        fit = solve(problem)
-        return Trial(alpha, fit, *_judge(pilot, problem.tau, fit.params))
-
-    def from_latest(problem: Problem) -> Solution:
-        return working_set.grow(data, [problem], [walk[-1].fit], MAX_ITER)[0]
-
-    def on_all_columns(problem: Problem) -> Solution:
-        return WholeColumns(pilot.block, problem).solve(walk[0].fit)
-
     first, *others = alphas.tolist()
-    walk = [trial(first, lambda problem: working_set.solve(data, [problem], MAX_ITER)[0])]
-    # Correlated columns and rare levels can hide a gain behind a plateau, which this sees past.
-    end = trial(others.pop(), on_all_columns) if _affords_all_columns(pilot) else None
-    end = end if end is not None and end.fit.converged else None
+    data, problem, most_columns = (
+        MemoryDataset([pilot.block]),
+        pose(first),
+        _most_columns(pilot.whole),
+    )
+    (start,) = working_set.solve(data, [problem], MAX_ITER)
+    judge = _Judge(pilot, problem.tau, start.params)
+    walk, end = [judge.trial(first, start)], None
+    # Correlated columns and rare levels can hide a gain behind a plateau, which the end sees past.
+    if _affords_all_columns(pilot):
+        fit = WholeColumns(pilot.block, pose(last := others.pop())).solve(start)
+        end = judge.trial(last, fit) if fit.converged else None
     for alpha in others:
         if _is_settled(walk, end) or walk[-1].n_used > most_columns:
             break
-        if (latest := trial(alpha, from_latest)).fit.converged:
-            walk.append(latest)
+        (fit,) = working_set.grow(data, [pose(alpha)], [walk[-1].fit], MAX_ITER)
+        if fit.converged:
+            walk.append(judge.trial(alpha, fit))
     return _best(walk, end)
 
 
-def _judge(pilot: Pilot, tau: float, params: Floats) -> tuple[float, float]:
-    """The logarithm of the mean loss, and its optimism."""
-    block, summary = pilot.block, pilot.summary
-    residuals = block.residuals(params[None])[0]
-    loss = float(block.total(check_loss(residuals, tau))) / summary.moments.weight
-    loss += summary.noise(params)  # so that perfect fits are equal
-    # The degrees of freedom are the rows on the fit, which are fewer than the coefficients under a
-    # ridge or a group norm. Ties put more rows there, and add no freedom.
-    n_on_fit = np.count_nonzero(np.abs(residuals) <= _ON_FIT * loss)
-    share = min(n_on_fit, np.count_nonzero(params)) / summary.n_effective
-    # As in generalised cross-validation, the optimism has no bound as the fit nears every row.
-    return log(loss), -price(tau) * log(1 - share) if share < 1 else inf
+class _Judge:
+    """Estimates the loss on new rows from that on the pilot's own."""
+
+    def __init__(self, pilot: Pilot, tau: float, first: Floats) -> None:
+        self._pilot, self._tau = pilot, tau
+        residuals, loss = self._measure(first)
+        self._excess = np.maximum(check_loss(residuals, tau) / loss - _OUTLYING * price(tau), 0.0)
+
+    def trial(self, alpha: float, fit: Solution) -> Trial:
+        residuals, loss = self._measure(fit.params)
+        on_fit = np.abs(residuals) <= _ON_FIT * loss
+        # The degrees of freedom are the rows on the fit, which are fewer than the coefficients
+        # under a ridge or a group norm. Ties put more rows there, and add no freedom.
+        freedom = min(n_on_fit := int(on_fit.sum()), np.count_nonzero(fit.params))
+        share = freedom / self._pilot.summary.n_effective
+        # As in generalised cross-validation, it has no bound as the fit nears every row.
+        optimism = -price(self._tau) * log(1 - share) if share < 1 else inf
+        # A fit that bends to pass through an outlier of the first gains nothing on new rows.
+        optimism += self._mean(self._excess * on_fit) * freedom / max(n_on_fit, 1)
+        return Trial(alpha, fit, log(loss), optimism)
+
+    def _measure(self, params: Floats) -> tuple[Floats, float]:
+        """The residuals, and the mean loss with a floor for rounding."""
+        residuals = self._pilot.block.residuals(params[None])[0]
+        loss = self._mean(check_loss(residuals, self._tau))
+        return residuals, max(loss, self._pilot.summary.noise(params))
+
+    def _mean(self, values: Floats) -> float:
+        return float(self._pilot.block.total(values)) / self._pilot.summary.moments.weight
 
 
 def _best(walk: list[Trial], end: Trial | None) -> Trial:
