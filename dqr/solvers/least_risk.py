@@ -59,8 +59,8 @@ def price(taus: Any) -> Any:
 
 
 def rows_needed(taus: Floats, p: int) -> Floats:
-    """With these, fitting every column costs 1% of the loss, which is half of the optimism."""
-    return 50 * p * price(taus)
+    """With these, fitting every column costs 2% of the loss, which is half of the optimism."""
+    return 25 * p * price(taus)
 
 
 def least_risk(pilot: Pilot, pose: Callable[[float], Problem], alphas: Floats) -> Trial:
@@ -85,7 +85,13 @@ def least_risk(pilot: Pilot, pose: Callable[[float], Problem], alphas: Floats) -
     for alpha in others:
         if _is_settled(walk, end) or walk[-1].n_used > most_columns:
             break
-        (fit,) = working_set.grow(data, [pose(alpha)], [walk[-1].fit], MAX_ITER)
+        # The fit that goes too far costs the most, and its first round is enough to show that.
+        (fit,) = working_set.grow(data, [problem := pose(alpha)], [walk[-1].fit], 1)
+        if not fit.converged:
+            probe = judge.trial(alpha, fit)
+            if probe.risk > walk[-1].risk and _is_settled([*walk, probe], end):
+                break
+            (fit,) = working_set.grow(data, [problem], [fit], MAX_ITER)
         if fit.converged:
             walk.append(judge.trial(alpha, fit))
     return _best(walk, end)
@@ -137,7 +143,7 @@ def _is_settled(walk: list[Trial], end: Trial | None) -> bool:
     least_loss = -inf if end is None else end.log_loss
     if latest.optimism == inf or best.risk <= least_loss + latest.optimism + _NEGLIGIBLE:
         return True
-    return latest.n_used >= best.n_used + _PATIENCE and latest.risk > walk[-2].risk
+    return latest.n_used >= best.n_used + _PATIENCE
 
 
 def _affords_all_columns(pilot: Pilot) -> bool:
