@@ -18,10 +18,9 @@ from dqr.typing import Floats
 
 _CONFIDENCE = 0.9
 _MARGIN = 1.1
-# Steps that were chosen on the tuning data of the benchmark `default-alpha`. They lengthen because
-# the loss flattens as alpha nears zero.
+# These two were chosen on the tuning data of the benchmark `default-alpha`.
 _FIRST_NOISE_COLUMNS = 8
-_HALVINGS = np.array([1, 2, 3, 4, 6, 8, 10, 12])
+_HALVINGS = 12
 
 
 def entry_alphas(
@@ -62,18 +61,20 @@ def pivotal_alpha(entries: Floats) -> float:
     return _MARGIN * float(np.quantile(entries.max(axis=1, initial=0.0), _CONFIDENCE))
 
 
-def falling_alphas(entries: Floats) -> Floats:
-    """From the pivotal alpha to next to none.
+def falling_alphas(entries: Floats, spread: float) -> Floats:
+    """From the pivotal alpha to next to none, for columns whose sizes differ by up to `spread`.
 
     Among many columns a small step lets in a flood, so the first steps each treble the noise
-    columns that enter, until a third of them have.
+    columns that enter, until a third of them have. The last steps are the longest, because the
+    loss flattens as alpha nears zero.
     """
     top, p = pivotal_alpha(entries), entries.shape[1]
     counts = _FIRST_NOISE_COLUMNS * 3.0 ** np.arange(np.log(p))
     steps = np.unique(np.quantile(entries, 1 - counts[counts < p / 3] / p))[::-1]
     # Columns that hardly vary would make a step far too long.
     first = np.append(top, steps[(top / 8 < steps) & (steps < top)])
-    return np.append(first, first[-1] / 2.0**_HALVINGS)
+    halvings = np.append([1, 2, 3], np.arange(4, _HALVINGS + np.log2(spread) + 1, 2))
+    return np.append(first, first[-1] / 2**halvings)
 
 
 def largest_alpha(

@@ -21,12 +21,12 @@ from dqr.solvers.exact.whole_columns import WholeColumns
 from dqr.solvers.pilot import Pilot
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.summary import DataSummary
-from dqr.typing import Floats
+from dqr.typing import Floats, Mask
 
 # These three were chosen on the tuning data of the benchmark `default-alpha`.
 _NEGLIGIBLE = 0.005  # a share of the loss that is not worth a smaller alpha and more columns
 _PATIENCE = 12  # so many more columns, for no gain, are taken to be noise
-_OUTLYING = 3  # times the price of a parameter: a row's loss, over the mean, that marks an outlier
+_OUTLYING = 2  # times the price of a parameter: a row's loss, over the mean, that marks an outlier
 
 _ON_FIT = 1e-5  # of the mean loss; a thousand times the loosest tolerance of the exact solver
 _QUICK_FIT = 2e8  # rows times columns squared: about a tenth of a second, by timing
@@ -37,16 +37,13 @@ _GROWTH = 6  # a step can treble the columns in use, and a working set can be tw
 class Trial(NamedTuple):
     alpha: float  # for all rows
     fit: Solution  # of the pilot
+    freedom: int
     log_loss: float
     optimism: float  # how much higher that would be on new rows
 
     @property
     def risk(self) -> float:
         return self.log_loss + self.optimism
-
-    @property
-    def n_used(self) -> int:
-        return int(np.count_nonzero(self.fit.params))
 
 
 def price(taus: Any) -> Any:
@@ -76,74 +73,95 @@ def least_risk(pilot: Pilot, pose: Callable[[float], Problem], alphas: Floats) -
         _most_columns(pilot.whole),
     )
     (start,) = working_set.solve(data, [problem], MAX_ITER)
-    judge = _Judge(pilot, problem.tau, start.params)
-    walk, end = [judge.trial(first, start)], None
-    # Correlated columns and rare levels can hide a gain behind a plateau, which the end sees past.
+    walk = _Walk(pilot, problem.tau, first, start)
     if _affords_all_columns(pilot):
-        fit = WholeColumns(pilot.block, pose(last := others.pop())).solve(start)
-        end = judge.trial(last, fit) if fit.converged else None
+        walk.look_ahead(last := others.pop(), WholeColumns(pilot.block, pose(last)).solve(start))
     for alpha in others:
-        if _is_settled(walk, end) or walk[-1].n_used > most_columns:
+        if walk.is_settled() or np.count_nonzero(walk.latest.fit.params) > most_columns:
             break
         # The fit that goes too far costs the most, and its first round is enough to show that.
-        (fit,) = working_set.grow(data, [problem := pose(alpha)], [walk[-1].fit], 1)
+        (fit,) = working_set.grow(data, [problem := pose(alpha)], [walk.latest.fit], 1)
         if not fit.converged:
-            probe = judge.trial(alpha, fit)
-            if probe.risk > walk[-1].risk and _is_settled([*walk, probe], end):
+            if walk.is_too_far(alpha, fit):
                 break
             (fit,) = working_set.grow(data, [problem], [fit], MAX_ITER)
-        if fit.converged:
-            walk.append(judge.trial(alpha, fit))
-    return _best(walk, end)
+        walk.step(alpha, fit)
+    return walk.best()
 
 
-class _Judge:
-    """Estimates the loss on new rows from that on the pilot's own."""
+class _Walk:
+    """Fits at falling alphas, with their risks. One that is not certified is passed over."""
 
-    def __init__(self, pilot: Pilot, tau: float, first: Floats) -> None:
+    def __init__(self, pilot: Pilot, tau: float, alpha: float, fit: Solution) -> None:
         self._pilot, self._tau = pilot, tau
-        residuals, loss = self._measure(first)
-        self._excess = np.maximum(check_loss(residuals, tau) / loss - _OUTLYING * price(tau), 0.0)
+        self._trials: list[Trial] = []
+        self._end: Trial | None = None
+        self._outlying = np.zeros(pilot.block.n_rows)
+        self._add(alpha, fit)
 
-    def trial(self, alpha: float, fit: Solution) -> Trial:
-        residuals, loss = self._measure(fit.params)
-        on_fit = np.abs(residuals) <= _ON_FIT * loss
+    @property
+    def latest(self) -> Trial:
+        return self._trials[-1]
+
+    def step(self, alpha: float, fit: Solution) -> None:
+        if fit.converged:
+            self._add(alpha, fit)
+
+    def look_ahead(self, alpha: float, fit: Solution) -> None:
+        """To the end, since correlated columns and rare levels can hide a gain behind a plateau."""
+        if fit.converged:
+            self._end = self._judge(alpha, fit)
+
+    def best(self, *more: Trial) -> Trial:
+        trials = [*self._trials, *more, *([self._end] if self._end else [])]
+        least = min(trial.risk for trial in trials)
+        return next(trial for trial in trials if trial.risk <= least + _NEGLIGIBLE)
+
+    def is_settled(self, *more: Trial) -> bool:
+        """Whether no smaller alpha is likely to be better."""
+        best, latest = self.best(*more), more[-1] if more else self.latest
+        if best is self._end:
+            return False
+        # No later fit has less loss than the end, or much less optimism than the latest.
+        floor = self._end.log_loss + latest.optimism if self._end else -inf
+        is_noise = latest.freedom >= best.freedom + _PATIENCE or latest.optimism == inf
+        return is_noise or best.risk <= floor + _NEGLIGIBLE
+
+    def is_too_far(self, alpha: float, unfinished: Solution) -> bool:
+        trial = self._judge(alpha, unfinished)
+        return trial.risk > self.latest.risk and self.is_settled(trial)
+
+    def _add(self, alpha: float, fit: Solution) -> None:
+        self._trials.append(self._judge(alpha, fit))
+        residuals, loss, on_fit = self._measure(fit.params)
+        excess = check_loss(residuals, self._tau) / loss - _OUTLYING * price(self._tau)
+        self._outlying = np.where(on_fit, self._outlying, np.maximum(excess, 0.0))
+        if self._end:
+            self._end = self._judge(self._end.alpha, self._end.fit)
+
+    def _judge(self, alpha: float, fit: Solution) -> Trial:
+        _, loss, on_fit = self._measure(fit.params)
         # The degrees of freedom are the rows on the fit, which are fewer than the coefficients
         # under a ridge or a group norm. Ties put more rows there, and add no freedom.
-        freedom = min(n_on_fit := int(on_fit.sum()), np.count_nonzero(fit.params))
+        freedom = min(n_on_fit := int(on_fit.sum()), int(np.count_nonzero(fit.params)))
         share = freedom / self._pilot.summary.n_effective
         # As in generalised cross-validation, it has no bound as the fit nears every row.
         optimism = -price(self._tau) * log(1 - share) if share < 1 else inf
-        # A fit that bends to pass through an outlier of the first gains nothing on new rows.
-        optimism += self._mean(self._excess * on_fit) * freedom / max(n_on_fit, 1)
-        return Trial(alpha, fit, log(loss), optimism)
+        # Bending to pass through a row that was an outlier until now gains nothing on new rows.
+        optimism += self._mean(self._outlying * on_fit) * freedom / max(n_on_fit, 1)
+        return Trial(alpha, fit, freedom, log(loss), optimism)
 
-    def _measure(self, params: Floats) -> tuple[Floats, float]:
-        """The residuals, and the mean loss with a floor for rounding."""
-        residuals = self._pilot.block.residuals(params[None])[0]
-        loss = self._mean(check_loss(residuals, self._tau))
-        return residuals, max(loss, self._pilot.summary.noise(params))
+    def _measure(self, params: Floats) -> tuple[Floats, float, Mask]:
+        """The residuals, the mean loss with a floor for rounding, and the rows on the fit."""
+        residuals, noise = (
+            self._pilot.block.residuals(params[None])[0],
+            self._pilot.summary.noise(params),
+        )
+        loss = max(self._mean(check_loss(residuals, self._tau)), noise)
+        return residuals, loss, np.abs(residuals) <= max(_ON_FIT * loss, noise)
 
     def _mean(self, values: Floats) -> float:
         return float(self._pilot.block.total(values)) / self._pilot.summary.moments.weight
-
-
-def _best(walk: list[Trial], end: Trial | None) -> Trial:
-    trials = walk if end is None else [*walk, end]
-    least = min(trial.risk for trial in trials)
-    return next(trial for trial in trials if trial.risk <= least + _NEGLIGIBLE)
-
-
-def _is_settled(walk: list[Trial], end: Trial | None) -> bool:
-    """Whether no smaller alpha is likely to be better."""
-    best, latest = _best(walk, end), walk[-1]
-    if best is end:
-        return False
-    # No later fit has less loss than the end, or much less optimism than the latest.
-    least_loss = -inf if end is None else end.log_loss
-    if latest.optimism == inf or best.risk <= least_loss + latest.optimism + _NEGLIGIBLE:
-        return True
-    return latest.n_used >= best.n_used + _PATIENCE
 
 
 def _affords_all_columns(pilot: Pilot) -> bool:

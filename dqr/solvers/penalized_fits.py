@@ -171,11 +171,10 @@ class Fitter:
         settings, summary = self._settings, self.summary
         wanted = rows_needed(settings.taus, len(summary.mean))
         pilots = draw_pilots(self._data, self._columns, summary, wanted, settings.seed)
-        alphas = []
+        sizes, alphas = (summary.sd / self._family.scales)[settings.weights > 0], []
         for k, (pilot, entries) in enumerate(zip(pilots, self._entries(), strict=True)):
-            best = least_risk(
-                pilot, partial(self._pilot_problem, k, pilot), falling_alphas(entries)
-            )
+            candidates = falling_alphas(entries, sizes.max() / sizes.min())
+            best = least_risk(pilot, partial(self._pilot_problem, k, pilot), candidates)
             alphas.append(best.alpha)
             if pilot.is_complete and settings.tol is None and best.fit.n_iter <= settings.max_iter:
                 self._solved[k, best.alpha] = best.fit
