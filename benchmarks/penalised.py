@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 import dqr
-from benchmarks import peers
+from benchmarks import peers, splits
 from benchmarks.out_of_core import parquet_folder, peak_memory, small_cluster, timed
 from benchmarks.peers import best_time, verdict
-from benchmarks.workloads import sparse
+from benchmarks.workloads import sparse, synthetic
 from dqr.solvers import classical
 
 ALPHA = 0.02
 GRID = np.geomspace(0.2, 0.002, 50)
+TAUS = [0.5, 0.9, 0.05]
+SHARES_OF_PIVOTAL = 2.0 ** -np.array([0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 7, 9, 12])
 
 
 def objective(X, y, params, penalty, alpha=ALPHA):
@@ -114,6 +116,51 @@ def solvers():
             print(
                 f"  {solver:8} {seconds:7.3f} s {model.n_passes_:5} passes   gap {model.gap_:.0e}"
             )
+
+
+def held_out_losses(X, y, new_X, new_y):
+    """By quantile: of the default lasso, the pivotal one, and the rivals that they are held to."""
+    model, (n, p) = partial(dqr.PenalizedQuantileRegression, TAUS), X.shape
+    pivotal = model(penalty="scad").fit(X, y).alpha_
+    grid = {"alpha": pivotal[0] * SHARES_OF_PIVOTAL[: None if p < n else 8]}
+    models = [model(), model(alpha=pivotal), dqr.GridSearchCV(model(), grid)]
+    models += [model(penalty="none")] * (p < n)
+    residuals = np.array([new_y[:, None] - each.fit(X, y).predict(new_X) for each in models])
+    return (residuals * (np.array(TAUS) - (residuals < 0))).mean(axis=1)
+
+
+def default_alpha():
+    print("\ndefault alpha: held-out loss over the better of no penalty and five-fold validation")
+    print(f"  at quantiles {TAUS}, in percent; the pivotal alpha's is in brackets")
+    for name, split in (splits.TUNING | splits.FRESH | splits.SIMULATED).items():
+        n, p = split(0)[0].shape
+        with warnings.catch_warnings(action="ignore"):
+            losses = [held_out_losses(*split(seed)) for seed in range(3 if n * p > 15e4 else 6)]
+        default, pivotal, *rivals = np.mean(losses, axis=0)
+        excess, before = 100 * (np.array([default, pivotal]) / np.min(rivals, axis=0) - 1)
+        cells = "".join(f"{a:6.1f} ({b:5.1f})" for a, b in zip(excess, before, strict=True))
+        print(f"  {name:13}{n:6} x {p:<4}{cells}", verdict("2%", excess.max() <= 2), flush=True)
+    noise_columns()
+
+
+def noise_columns(n_sets=50):
+    print(f"\nnoise columns: {n_sets} data sets of 500 x 200, with five true slopes, at the median")
+    for penalty in ("scad", "mcp", "adaptive_l1", "group_scad", "group_mcp", "l1"):
+        groups = np.arange(200) // 2 if penalty.startswith("group") else None
+        model = dqr.PenalizedQuantileRegression(penalty=penalty, feature_groups=groups)
+        slopes = np.append(np.ones(5), np.zeros(195))
+        fits = [
+            model.fit(*synthetic(500, 200, seed, slopes=slopes)).coef_ for seed in range(n_sets)
+        ]
+        chosen = np.array(fits) != 0
+        # The sixth column shares a group with the fifth.
+        found, noise = chosen[:, :5].mean(), chosen[:, 5 if groups is None else 6 :].sum(axis=1)
+        clean = np.mean(noise == 0)
+        print(
+            f"  {penalty:12} {found:4.0%} of slopes, {noise.mean():5.2f} noise columns, "
+            f"none in {clean:4.0%}",
+            "" if penalty == "l1" else verdict("90%", clean >= 0.9),
+        )
 
 
 def out_of_core(n_files=84, file_rows=62_500, n_columns=100):
