@@ -125,7 +125,9 @@ def held_out_losses(X, y, new_X, new_y):
     grid = {"alpha": pivotal[0] * SHARES_OF_PIVOTAL[: None if p < n else 8]}
     models = [model(), model(alpha=pivotal), dqr.GridSearchCV(model(), grid)]
     models += [model(penalty="none")] * (p < n)
-    residuals = np.array([new_y[:, None] - each.fit(X, y).predict(new_X) for each in models])
+    fits = [each.fit(X, y) for each in models]
+    # With no penalty, `predict` refuses a level that no training row has. Here it has no effect.
+    residuals = np.array([new_y[:, None] - fit.intercept_ - new_X @ fit.coef_.T for fit in fits])
     return (residuals * (np.array(TAUS) - (residuals < 0))).mean(axis=1)
 
 
