@@ -22,6 +22,7 @@ from benchmarks import (
 BENCHMARKS = {
     **{name: partial(in_memory.run, name) for name in in_memory.WORKLOADS},
     "bootstrap": bootstrap.run,
+    "auto": bootstrap.cost_of_auto,
     "coverage": coverage.auto,
     "coverage-named": coverage.named,
     "rounded": coverage.rounded,

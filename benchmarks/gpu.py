@@ -28,6 +28,7 @@ def run():
             cupy.cuda.Device().synchronize()
             return result
 
+        synchronised()  # compiles the kernels
         return best_time(synchronised)
 
     # 100 million rows where they fit, which takes a card of about 60 GB.

@@ -134,6 +134,7 @@ def run(name):
 def inference():
     methods = {
         "none": (None, 0),
+        "auto": ("auto", 2),
         "sandwich": ("sandwich", 2),
         "score": (dqr.Bootstrap(200, "score"), 2),
         "weighted": (dqr.Bootstrap(200), 4),

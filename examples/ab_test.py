@@ -40,7 +40,7 @@ def main(picture="ab_test.png"):
         model = dqr.QuantileRegression(
             [0.1, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.98],
             formula="latency_ms ~ new_cache + mobile",
-            inference="sandwich",
+            inference="auto",
         ).fit(dd.from_map(requests_on, range(N_DAYS)), groups="user")
 
     print(model.summary())

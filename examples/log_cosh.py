@@ -110,7 +110,9 @@ def fertility():
         ("rank", "auto", [-0.2, -0.25, -0.88, 0.1, 1.19], [0.069, 0.249, 0.179, 0.034, 0.375]),
         ("logcosh", 1, [-0.2, -0.26, -0.89, 0.1, 1.4], [0.069, 0.242, 0.179, 0.034, 0.374]),
     ]:
-        model = dqr.RobustRegression(loss, scale=scale, inference="iid").fit(SWISS, "Fertility")
+        # The paper's errors are the textbook ones, which dqr doubts on 47 rows.
+        with warnings.catch_warnings(action="ignore", category=dqr.InferenceWarning):
+            model = dqr.RobustRegression(loss, scale=scale, inference="iid").fit(SWISS, "Fertility")
         rows[loss] = estimates, model.coef_
         rows[f"{loss} error"] = errors, model.stderr_[1:]
     rows["logcosh error, Eq. 37"] = errors, errors_as_in_the_paper(model)

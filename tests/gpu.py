@@ -36,6 +36,11 @@ JOBS = {
     "iid": Plain(TAU, inference="iid"),
     "bootstrap": Plain(TAU, inference=Bootstrap(8)),
     **{each: Plain(TAU, inference=Bootstrap(8, each)) for each in ("pairs", "score", "blb")},
+    "auto": Plain([TAU, 0.9937], inference="auto"),
+    "two-way": Plain(TAU, inference="auto"),
+    "blocks": Plain(TAU, inference=Bootstrap(8, "block", 50)),
+    "dither": Plain(TAU, dither=0.5, inference="auto"),
+    "counts": Plain(TAU, weight_type="frequency", inference=Bootstrap(8)),
     "search": GridSearchCV(Penalized(TAU), {"alpha": [1e-3, 0.1]}, cv=3),
     "shuffled search": GridSearchCV(
         Plain(TAU), {"smoothing": [None, 1.0]}, cv=KFold(2, shuffle=True, random_state=0)
@@ -52,14 +57,16 @@ assert {each for each in PUBLIC if isinstance(each, type) and issubclass(each, E
 
 
 def grouped(name, n_rows):
+    if name == "two-way":
+        return np.arange(n_rows)[:, None] % [199, 61]
     return np.arange(n_rows) % 199 if name in ("clustered", "pairs") else None
 
 
 def fit(name, X, y, weights=None, device="auto"):
     job = clone(JOBS[name])
     getattr(job, "estimator", job).set_params(device=device)
-    if "groups" in getattr(X, "columns", ()):
-        return job.fit(X, y, weights, "groups")
+    if names := [each for each in getattr(X, "columns", ()) if each.startswith("groups")]:
+        return job.fit(X, y, weights, names)
     return job.fit(X, y, weights, None if isinstance(y, str) else grouped(name, X.shape[0]))
 
 

@@ -25,6 +25,9 @@ SMOOTH_METHODS = [
     *(Bootstrap(8, name) for name in ("weighted", "pairs", "score")),
 ]
 
+# For tests of a named method itself, on data for which "auto" would take another.
+whatever_auto_says = pytest.mark.filterwarnings("ignore:These errors are unreliable")
+
 
 def put(values):
     return xp.asarray(values, device=CARD) if isinstance(values, np.ndarray) else values

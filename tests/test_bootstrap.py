@@ -12,7 +12,7 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.matrix import Matrix
 from dqr.blocks.resampling import Resampler
 from dqr.data.groups import hash_labels
-from tests.helpers import peak_bytes
+from tests.helpers import peak_bytes, whatever_auto_says
 from tests.oracle import mean_loss, optimal_loss, regression
 
 ALL = ["weighted", "pairs", "score", "blb"]
@@ -62,6 +62,7 @@ def test_a_replicate_is_a_fresh_exact_fit(method, law, case):
 
 @pytest.mark.parametrize("groups", [None, "user"])
 @pytest.mark.parametrize("method", ALL)
+@whatever_auto_says
 def test_draws_depend_on_neither_workers_nor_partitions(request, frame, method, groups):
     table = frame.assign(user=frame.index % 999, y=frame.y.mask(frame.index % 11 == 0))
     model = QuantileRegression(TAUS, inference=Bootstrap(16, method), missing="drop")
@@ -79,6 +80,7 @@ def test_draws_depend_on_neither_workers_nor_partitions(request, frame, method, 
 @pytest.mark.parametrize(
     ("inference", "most"), [("sandwich", 2), (Bootstrap(50, "score"), 2), (Bootstrap(50), 2)]
 )
+@whatever_auto_says
 def test_passes_do_not_multiply(frame, inference, most):
     lazy = dd.from_pandas(frame, npartitions=5)
     with dask.config.set({"dqr.memory.resident": 0}):

@@ -109,8 +109,8 @@ def test_help_loads_nothing_heavy():
 
 def test_fit_then_predict(rows, run):
     options = ["-q", "0.7,0.3", "-q", "0.5", "--weights", "b", "--groups", "id", "--seed", 3]
-    printed = run("fit", "rows.csv", FORMULA, *options, "--inference", "sandwich", "-o", "m.dqr")
-    model = QuantileRegression([0.7, 0.3, 0.5], formula=FORMULA, inference="sandwich")
+    printed = run("fit", "rows.csv", FORMULA, *options, "--inference", "auto", "-o", "m.dqr")
+    model = QuantileRegression([0.7, 0.3, 0.5], formula=FORMULA, inference="auto")
     loaded = dqr.load("m.dqr")
     assert_same_fit(loaded, model.fit(rows, sample_weight="b", groups="id"))
     np.testing.assert_allclose(loaded.stderr_, model.stderr_, rtol=1e-5)
@@ -123,10 +123,43 @@ def test_fit_then_predict(rows, run):
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), wanted)
 
 
+@pytest.mark.filterwarnings("ignore::dqr.InferenceWarning")
+@pytest.mark.parametrize(
+    ("flags", "method", "groups"),
+    [
+        ([], "auto", None),
+        (["--groups", "month", "--groups", "id"], "auto", ["month", "id"]),
+        (["--bootstrap", "block", "--block-size", 8], dqr.Bootstrap(200, "block", 8), None),
+    ],
+    ids=["auto", "two-way", "blocks"],
+)
+def test_errors_for_a_saved_model(flags, method, groups, rows, run, fit):
+    fit("rows.csv", formula="y ~ a + city")
+    report = json.loads(
+        run("infer", "model.dqr", "rows.csv", *flags, "--format=json", "-o", "e.dqr")
+    )
+    model = QuantileRegression(TAU, formula="y ~ a + city", inference=method)
+    model.fit(rows, groups=groups)
+    np.testing.assert_allclose(dqr.load("e.dqr").conf_int(), model.conf_int(), rtol=1e-6)
+    assert report["warnings"] == list(model.warnings_)
+
+
+def test_errors_need_the_data_of_the_fit(rows, fit, error):
+    fit("rows.csv")
+    rows[1:].to_csv("fewer.csv", index=False)
+    assert "239 rows, and the fit had 240" in error("infer", "model.dqr", "fewer.csv")
+
+
+def test_counts_and_dither(rows, fit):
+    rows.assign(n=3, y=2 * rows.y.round()).to_csv("rows.csv", index=False)
+    assert fit("rows.csv", "--weights", "n", "--weight-type", "frequency").n_samples_ == 720
+    assert fit("rows.csv", "--dither", "auto").dither_ == 2
+
+
 OWN_OPTIONS = {
     "quantile": {"quantile": 0.7, "smoothing": "auto"},
     "penalized": {"penalty": "elasticnet", "alpha": 0.01, "l1_ratio": 0.7},
-    "robust": {"loss": "huber", "scale": 0.5, "inference": "sandwich"},
+    "robust": {"loss": "huber", "scale": 0.5, "inference": "auto"},
     "kernel": {"alpha": 0.01, "length_scale": 2.0, "n_landmarks": 20},
 }
 

@@ -16,9 +16,10 @@ import scipy.sparse
 from sklearn.base import clone
 
 from tests.gpu import JOBS, LINEAR, assert_alike, fit, grouped, on_cpu
+from tests.helpers import whatever_auto_says
 from tests.oracle import regression
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy", "never_direct")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy", "never_direct"), whatever_auto_says]
 
 N_ROWS = 12_001
 
@@ -37,7 +38,7 @@ def continuous():
 @pytest.mark.parametrize("name", JOBS)
 def test_arrays_on_one_card(cupy, name, continuous):
     X, y = continuous
-    weights = 1 + X[:, 0] ** 2
+    weights = np.ceil(1 + X[:, 0] ** 2)
     model = fit(name, *map(cupy.asarray, (X, y, weights)))
     assert_alike(model, on_cpu(name, X, y, weights))
     assert b"cupy" not in pickle.dumps(model)
@@ -76,6 +77,16 @@ def test_rows_without_a_prediction(cupy, continuous):
         assert np.isnan(model.predict(cupy.asarray(X)).get()).sum() == 2
 
 
+def test_errors_after_the_fit(cupy, continuous):
+    X, y = map(cupy.asarray, continuous)
+    model = fit("plain", X, y).infer(X, y, method="bootstrap")
+    expected = on_cpu("plain", *continuous).infer(*continuous, method="bootstrap")
+    assert_alike(model, expected)
+    bands = model.quantile_interval(X[:99]).get()
+    np.testing.assert_allclose(bands, expected.quantile_interval(continuous[0][:99]), atol=1e-7)
+    np.testing.assert_allclose(model.marginal_effects(X).estimate, model.coef_)
+
+
 def test_cuda_tensors(continuous):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
@@ -88,8 +99,9 @@ def test_cuda_tensors(continuous):
 @pytest.mark.parametrize("name", JOBS)
 def test_parquet_on_a_cluster(gpu_client, name, continuous, tmp_path):
     X, y = continuous
-    rows = pd.DataFrame(X).add_prefix("x").assign(y=y, groups=grouped(name, len(y)))
-    rows = rows.dropna(axis=1)
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    if (groups := grouped(name, len(y))) is not None:
+        rows = rows.join(pd.DataFrame(groups).add_prefix("groups"))
     dd.from_pandas(rows, npartitions=6).to_parquet(tmp_path)
     # Half of the blocks stay on the cards, and the searches share passes.
     with dask.config.set({"dqr.memory.resident": X.nbytes // 2, "dqr.memory.client": "8 MB"}):

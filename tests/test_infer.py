@@ -68,7 +68,7 @@ def test_infer_refuses_other_data(change):
 @pytest.mark.parametrize(
     ("estimator", "method"),
     [(EXACT, each) for each in ("sandwich", "nid", "iid", Bootstrap(400), Bootstrap(400, "pairs"))]
-    + [(RobustRegression("huber"), "sandwich"), (OTHERS[0], "sandwich")],
+    + [(RobustRegression(scale=1), "sandwich"), (QuantileRegression(smoothing=0.2), "sandwich")],
     ids=str,
 )
 def test_frequency_weights_are_repeated_rows(estimator, method):

@@ -14,10 +14,10 @@ from scipy import integrate, stats
 
 import dqr
 from dqr import Bootstrap, InferenceWarning, QuantileRegression, Sandwich
-from dqr.inference import sandwich
+from dqr.inference import clusters
 from dqr.passes import residuals
 from dqr.passes.densities import KERNELS
-from tests.helpers import METHODS
+from tests.helpers import METHODS, whatever_auto_says
 from tests.oracle import regression
 from tests.reference import make_quantreg as reference
 
@@ -31,6 +31,7 @@ def fit(X, y, inference="sandwich", tau=0.3137, **more):
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(("name", "method"), [("ker", GAUSSIAN), ("nid", "nid"), ("iid", "iid")])
 @pytest.mark.parametrize("table", reference.TABLES)
+@whatever_auto_says
 def test_matches_quantreg(table, name, method, lazy):
     expected, (X, y) = json.loads(reference.PATH.read_text())[table], reference.matrices(table)
     with dask.config.set({"dqr.memory.resident": 0}):
@@ -78,7 +79,7 @@ def test_clustered_sandwich_against_its_formula(request, monkeypatch, engine):
     if engine == "cluster":
         request.getfixturevalue("client")
     if engine in ("cluster", "small shards"):
-        monkeypatch.setattr(sandwich, "_SHARD_BYTES", 20_000)
+        monkeypatch.setattr(clusters, "_SHARD_BYTES", 20_000)
     if engine == "small shards":
         monkeypatch.setattr("dqr.engine.graph.GraphDataset.shuffle_room", 50_000)
     given = table if engine == "memory" else dd.from_pandas(table, npartitions=5)
@@ -141,6 +142,7 @@ def test_coverage_when_the_spread_grows_with_x(method):
 
 
 @pytest.mark.parametrize("baseline", [False, True])
+@whatever_auto_says
 def test_coverage_for_a_level_of_30_rows(baseline):
     covered = []
     for seed in range(80):
@@ -196,6 +198,7 @@ def test_sane_errors_or_one_plain_warning(case, method, recwarn):
         assert np.isnan(model.quantile_interval(X[2:5])[:, 0]).tolist() == [False, True, False]
 
 
+@whatever_auto_says
 def test_intervals():
     X, y = regression(5000, 2)
     model = fit(X, y, tau=[0.9, 0.25, 0.5])
@@ -253,6 +256,7 @@ def test_summary_plot_and_pickle(frame):
     assert len(axes.collections) == 2
 
 
+@whatever_auto_says
 def test_options():
     X, y = regression(100, 1)
     assert not hasattr(fit(X, y, None), "stderr_")
@@ -273,10 +277,7 @@ def test_options():
             make()
 
 
-def test_very_many_clusters_are_counted_closely():
+@pytest.mark.parametrize("method", ["sandwich", Bootstrap(9, "score")], ids=str)
+def test_very_many_clusters_are_counted(method):
     X, y = regression(300_000, 1)
-    groups = np.arange(len(y)) // 2
-    assert fit(X, y, groups=groups)._covariance.n_clusters == 150_000
-    counted = fit(X, y, Bootstrap(9, "score"), groups=groups)
-    assert counted._covariance.n_clusters == pytest.approx(150_000, rel=0.015)
-    assert "Clusters   about 1" in repr(counted.summary())
+    assert fit(X, y, method, groups=np.arange(len(y)) // 2).summary().facts["Clusters"] == "150,000"

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dqr import Bootstrap, RobustRegression
 from dqr.solvers.smooth import dispersion as rank_solver
 from examples import log_cosh as paper
-from tests.helpers import SMOOTH_METHODS, lazy, put, run_check
+from tests.helpers import SMOOTH_METHODS, lazy, put, run_check, whatever_auto_says
 from tests.oracle import mean_loss, optimal_loss, regression, sandwich, smooth_optimum
 from tests.problems import HARD
 
@@ -158,6 +158,7 @@ def test_rank_solves_its_equations_on_large_data():
 
 @pytest.mark.parametrize("method", ["sandwich", "clustered", "iid"])
 @pytest.mark.parametrize("loss", POINTWISE)
+@whatever_auto_says
 def test_errors_are_their_formulas(loss, method):
     (X, y), w = regression(3000, 3), np.ones(3000)
     groups = np.arange(len(y)) % 100 if method == "clustered" else None

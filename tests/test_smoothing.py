@@ -14,7 +14,7 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.blocks.resampling import Resampler
-from tests.helpers import SMOOTH_METHODS, lazy, put, run_check
+from tests.helpers import SMOOTH_METHODS, lazy, put, run_check, whatever_auto_says
 from tests.oracle import logistic_loss, mean_loss, regression, sandwich, smooth_optimum
 from tests.problems import HARD
 from tests.reference import make_conquer as reference
@@ -159,6 +159,7 @@ def test_a_tiny_width_has_the_errors_of_the_exact_fit(method):
     np.testing.assert_allclose(smooth.stderr_, exact.stderr_, rtol=0.07)
 
 
+@whatever_auto_says
 def test_intervals_and_tests_across_quantiles_hold_their_level():
     taus, covered, kept = np.array([0.5, 0.8]), [], []
     truth = np.array([[z, 3 * z, 1] for z in special.ndtri(taus)])
@@ -181,6 +182,7 @@ def test_a_replicate_may_lose_a_level():
 
 
 @pytest.mark.parametrize("method", SMOOTH_METHODS, ids=str)
+@whatever_auto_says
 def test_on_a_device(method, never_direct):
     X, y = regression(5000, 3)
     X[:, 2] = np.arange(len(y)) < 20

@@ -19,6 +19,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 import dqr
 from dqr import QuantileRegression
 from dqr.data.formula.terms import Built
+from tests.helpers import whatever_auto_says
 from tests.reference.make_models import MODELS, make_rows, results
 
 ESTIMATORS = [
@@ -107,6 +108,7 @@ def test_every_estimator(cls, formula, rows, path):
 
 
 @pytest.mark.parametrize("loss", ["huber", "cauchy", "rank", "squared"])
+@whatever_auto_says
 def test_robust_losses(loss, rows, path):
     model = dqr.RobustRegression(loss, formula="y ~ a + city", inference="sandwich")
     assert_round_trip(model.fit(rows), path, rows)
@@ -120,6 +122,7 @@ def test_calibrated_intervals(rows, path):
 
 
 @pytest.mark.parametrize("inference", [dqr.Sandwich(kernel="gau"), dqr.Bootstrap(20, "pairs")])
+@whatever_auto_says
 def test_inference(inference, rows, path):
     model = QuantileRegression(np.array([0.7, 0.3]), inference=inference)
     table = rows.drop(columns="day")

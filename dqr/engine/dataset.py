@@ -66,6 +66,10 @@ class Dataset(ABC):
     def amend(self, step: Callable[[Any], Any]) -> None:
         """Make later passes see `step(block)` in place of each block."""
 
+    def rewrite(self, step: Callable[[Any], Any]) -> None:
+        """`amend`, for a step that changes the values and gives the block a new checksum."""
+        self.amend(step)
+
     def move(self, device: Device) -> None:
         self.device = device
         self.amend(device.move)

@@ -79,6 +79,10 @@ class GraphDataset(Dataset):
         self._steps.append(step)
         self._settled = False
 
+    def rewrite(self, step: Step) -> None:
+        self.amend(step)
+        self._checksum = None
+
     def move(self, device: Device) -> None:
         self._n_host_steps = len(self._steps)
         super().move(device)

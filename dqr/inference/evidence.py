@@ -1,5 +1,6 @@
 """What every method learns about a fit before it starts, in one pass."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from dqr.inference import clusters, serial, spread
 from dqr.inference.clusters import Clusters
 from dqr.inference.context import Context
+from dqr.inference.methods import Method, refits
 from dqr.inference.small_levels import small_levels
 from dqr.passes.cluster_scores import WAYS, count_clusters, in_runs
 from dqr.passes.densities import ByRow, grams
@@ -17,22 +19,35 @@ from dqr.typing import Floats
 class Evidence:
     """The residuals' spread and order, X'X, and the small levels. Clusters take a second pass."""
 
-    def __init__(self, context: Context, two_way: bool, n_nearest: Floats | None) -> None:
-        """`n_nearest` is as for `spread.measure`."""
+    def __init__(self, context: Context, method: Method, two_way: bool) -> None:
         data, summary = context.data, context.summary
         self.context, self.two_way, self.levels = context, two_way, small_levels(context)
         self.block_size: int | None = None  # if runs of rows stand in for clusters
-        self._n_pieces: Floats | None = None
 
-        order = serial.measure(context)
-        both_grams = data.defer(partial(grams, basis=summary.basis.matrix))
+        self._order = serial.measure(context)
+        self._grams = data.defer(partial(grams, basis=summary.basis.matrix))
+        self._n_pieces: Callable[[], Floats] | None = None
         if two_way:
-            n_pieces = data.defer(partial(count_clusters, ways=WAYS))
-        self.spread = spread.measure(context, n_nearest)
-        self.order, (self.gram, squared) = order(), both_grams()
-        self.meat = self.gram if summary.counted else squared  # over a score's variance
-        if summary.clusters is not None:
-            self._n_pieces = n_pieces() if two_way else np.array([summary.clusters.per_block])
+            self._n_pieces = data.defer(partial(count_clusters, ways=WAYS))
+        elif summary.clusters is not None:
+            self._n_pieces = partial(np.array, [summary.clusters.per_block])
+        # A bootstrap that refits has no use for the spread, and its own first pass brings the rest.
+        if not refits(method):
+            by_ranks = method == "iid" and context.loss is None
+            self.spread = spread.measure(context, by_ranks)
+
+    @cached_property
+    def order(self) -> serial.Order:
+        return self._order()
+
+    @property
+    def gram(self) -> Floats:
+        return self._grams()[0]
+
+    @property
+    def meat(self) -> Floats:
+        """The covariance of the summed scores, over a single score's variance."""
+        return self._grams()[0 if self.context.summary.counted else 1]
 
     @property
     def is_clustered(self) -> bool:
@@ -50,10 +65,10 @@ class Evidence:
         """From here on, each run of so many rows is a cluster."""
         data, n = self.context.data, self.context.summary.moments.n_rows
         data.amend(partial(in_runs, length=size))
-        self.block_size, self._n_pieces = size, np.array([n / size + data.n_blocks])
+        self.block_size, self._n_pieces = size, partial(np.array, [n / size + data.n_blocks])
 
     @cached_property
     def clusters(self) -> Clusters | None:
         if self._n_pieces is None:
             return None
-        return clusters.measure(self.context, self.slopes, self.gram, self._n_pieces)
+        return clusters.measure(self.context, self.slopes, self.gram, self._n_pieces())

@@ -8,7 +8,14 @@ from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.evidence import Evidence
 from dqr.inference.little_bootstraps import little_bootstraps
-from dqr.inference.methods import Bootstrap, Method, Sandwich, is_block, most_clustered_terms
+from dqr.inference.methods import (
+    Bootstrap,
+    Method,
+    Sandwich,
+    is_block,
+    most_clustered_terms,
+    refits,
+)
 from dqr.passes.leverage import Leverage
 from dqr.solvers.summary import Columns
 
@@ -23,8 +30,7 @@ def infer(context: Context, method: Method, columns: Columns) -> Covariance:
     elif len(context.sample.y) >= summary.moments.n_rows:
         context.data.amend(summary.leverage.attach)
 
-    by_ranks = method == "iid" and context.loss is None
-    evidence = Evidence(context, columns.two_way, sandwich.n_nearest(context) if by_ranks else None)
+    evidence = Evidence(context, method, columns.two_way)
     covariance = _auto(evidence, names) if method == "auto" else _named(evidence, method, names)
     return limits.applied(covariance, evidence, names)
 
@@ -47,17 +53,17 @@ def _auto(evidence: Evidence, names: list[str]) -> Covariance:
 
 def _named(evidence: Evidence, method: Method, names: list[str]) -> Covariance:
     """With a warning if "auto" would have rejected it."""
-    against = []
     if isinstance(method, Bootstrap) and is_block(method):
         size = method.block_size
         evidence.use_blocks(evidence.order.block_size if size == "auto" else int(size))
-    elif evidence.order.alike:
-        against.append(_ALIKE)
-    if isinstance(method, Bootstrap) and method.method != "score":
+    against: list[str] = []
+    if isinstance(method, Bootstrap) and refits(method):
         covariance = _bootstrap(evidence, method)
     else:
         covariance, to_the_density = _judged(evidence, method, names)
-        against += objections.to_the_response(evidence) or to_the_density
+        against = objections.to_the_response(evidence) or to_the_density
+    if not is_block(method) and evidence.order.alike:
+        against = [_ALIKE, *against]
     if against:
         evidence.context.warnings.append(
             f"These errors are unreliable, since {' and '.join(against)}. Use inference='auto'."

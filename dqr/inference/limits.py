@@ -19,8 +19,7 @@ def applied(covariance: Covariance, evidence: Evidence, names: list[str]) -> Cov
     context, warnings = evidence.context, evidence.context.warnings
     for cause, terms in _causes_of_nan(evidence):
         if terms.any():
-            chosen = [names[j] for j in np.flatnonzero(terms.any(axis=0))]
-            warnings.append(f"These terms {cause}, and get NaN: {listed(chosen)}.")
+            warnings.append(f"These terms {cause}, and get NaN: {_named(names, terms)}.")
     if (singular := np.isnan(covariance.factors).any(axis=2)).any():
         warnings.append("Too few rows lie near the fit to estimate their density.")
     n_spare = context.n_observations * context.tails.min() - context.summary.basis.rank
@@ -34,6 +33,12 @@ def applied(covariance: Covariance, evidence: Evidence, names: list[str]) -> Cov
     units = np.sqrt(np.einsum("jk,jk->j", basis @ inverse, basis))
     factors, rounding = np.nan_to_num(covariance.factors), np.outer(10 * context.noise, units)
     factors[np.linalg.norm(factors, axis=2) < rounding] = 0.0
+    undefined = covariance.undefined | singular | hopeless(evidence)
+    if (is_flat := ~factors.any(axis=2) & ~undefined).any():
+        warnings.append(
+            f"y is so tied that these terms have an error of zero: {_named(names, is_flat)}. If y "
+            "is rounded, pass dither='auto' to see effects that are smaller than its step."
+        )
     df = np.minimum(covariance.df, _degrees_of_freedom(evidence))
     if covariance.replicates is not None:
         # Percentiles are too narrow where few rows lie beyond the quantile. The constants give
@@ -42,7 +47,7 @@ def applied(covariance: Covariance, evidence: Evidence, names: list[str]) -> Cov
     return covariance._replace(
         factors=factors,
         df=df,
-        undefined=covariance.undefined | singular | hopeless(evidence),
+        undefined=undefined,
         n_draws=min(covariance.n_draws, n_clusters or np.inf),
         n_clusters=n_clusters,
         rounding=rounding,
@@ -69,6 +74,10 @@ def size_warnings(n_spare: float, n_clusters: int | None, result: str) -> list[s
     if n_clusters is not None and n_clusters < _FEWEST_CLUSTERS:
         warnings.append(f"{n_clusters} clusters are too few for reliable {result}.")
     return warnings
+
+
+def _named(names: list[str], terms: Mask) -> str:
+    return listed([names[j] for j in np.flatnonzero(terms.any(axis=0))])
 
 
 def _causes_of_nan(evidence: Evidence) -> Iterator[tuple[str, Mask]]:

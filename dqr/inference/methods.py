@@ -91,6 +91,10 @@ def is_block(method: object) -> bool:
     return isinstance(method, Bootstrap) and method.method == "block"
 
 
+def refits(method: object) -> bool:
+    return isinstance(method, Bootstrap) and method.method != "score"
+
+
 def _check_smooth(inference: object) -> None:
     if isinstance(inference, Sandwich) and inference.kernel != Sandwich().kernel:
         raise ValueError("A smooth loss is its own kernel, so leave Sandwich's kernel out.")

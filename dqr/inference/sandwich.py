@@ -70,13 +70,6 @@ def nid(evidence: Evidence) -> Covariance:
     return _by_row(evidence, H, "nid, Hall-Sheather bandwidth")
 
 
-def n_nearest(context: Context) -> Floats:
-    """By quantile, how many of the smallest residuals `iid` needs."""
-    widths = [bandwidth.RULES["hsheather"](tau, context.n_observations) for tau in context.taus]
-    rows = np.ceil(context.n_rows * np.array(widths))
-    return np.maximum(context.summary.basis.rank + 1, rows) + 1
-
-
 def iid(evidence: Evidence) -> Covariance:
     """One density for all rows: the slope of the residuals nearest to zero against their rank."""
     spare = evidence.context.n_rows - evidence.context.summary.basis.rank

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dqr.inference.bandwidth import RULES
 from dqr.inference.context import Context
 from dqr.passes.residuals import Tally, residual_spread
 from dqr.solvers.quantiles import weighted_quantile
@@ -19,7 +20,8 @@ class Spread(NamedTuple):
     n_tied: Floats  # rows on the fit, if all had the mean weight
 
 
-def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
+def measure(context: Context, with_nearest: bool) -> Spread:
+    n_nearest = _n_nearest(context) if with_nearest else None
     moments, residuals = context.summary.moments, context.sample_residuals
     n, row = context.n_rows, moments.weight / context.n_rows
     weights = context.sample.w * context.sample.counts
@@ -68,6 +70,13 @@ def measure(context: Context, n_nearest: Floats | None = None) -> Spread:
     sd, robust = np.sqrt(np.maximum(variance, 0)), (upper - lower) / 1.34
     scale = np.where(robust > context.noise, np.minimum(sd, robust), sd)
     return Spread(np.maximum(scale, context.noise), nearest, found.tied / row)
+
+
+def _n_nearest(context: Context) -> Floats:
+    """By quantile, how many of the smallest residuals the method "iid" needs."""
+    widths = [RULES["hsheather"](tau, context.n_observations) for tau in context.taus]
+    rows = np.ceil(context.n_rows * np.array(widths))
+    return np.maximum(context.summary.basis.rank + 1, rows) + 1
 
 
 def _radius(sizes: Floats, shares: Floats, noise: float, share: float, margin: float) -> float:

@@ -20,7 +20,7 @@ def dither(data: Dataset, setting: float | str, seed: int) -> float:
         return 0.0
     step = float(setting) if least is None else _step(least())
     if step:
-        data.amend(partial(dithered, step=step, seed=derive_seed(seed, "dither")))
+        data.rewrite(partial(dithered, step=step, seed=derive_seed(seed, "dither")))
     return step
 
 
