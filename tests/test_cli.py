@@ -110,7 +110,7 @@ def test_help_loads_nothing_heavy():
 def test_fit_then_predict(rows, run):
     options = ["-q", "0.7,0.3", "-q", "0.5", "--weights", "b", "--groups", "id", "--seed", 3]
     printed = run("fit", "rows.csv", FORMULA, *options, "--inference", "auto", "-o", "m.dqr")
-    model = QuantileRegression([0.7, 0.3, 0.5], formula=FORMULA, inference="auto")
+    model = QuantileRegression([0.7, 0.3, 0.5], formula=FORMULA, inference="auto", random_state=3)
     loaded = dqr.load("m.dqr")
     assert_same_fit(loaded, model.fit(rows, sample_weight="b", groups="id"))
     np.testing.assert_allclose(loaded.stderr_, model.stderr_, rtol=1e-5)
@@ -379,7 +379,7 @@ def test_zeros_in_front_of_labels_are_kept(rows, fit):
         (["rows.csv", "y ~ a", "--weights", "w"], "no column 'w'"),
         (["rows.csv", "y ~ a", "-q", "90"], "For a percentage, use 0.9"),
         (["rows.csv", "y ~ a", "--loss", "huber"], "--loss does not apply to --model quantile"),
-        (["rows.csv", "y ~ a", "--groups", "id"], "pass --inference as well"),
+        (["rows.csv", "y ~ a", "--groups", "id"], "pass --inference auto as well"),
         (["rows.csv", "y ~ a", "--inference", "iid", "--replicates", "9"], "apply only to"),
         (["rows.csv", "y ~ a", "--scheduler-file", "absent.json"], "absent.json: No such file"),
         (["rows.csv", "y ~ a", "-o", "rows.csv"], "also an input"),
