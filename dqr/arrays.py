@@ -32,6 +32,8 @@ def to_host(*arrays: Array) -> tuple[Floats, ...]:
     xp = namespace(arrays[0])
     if xp is np:
         return arrays
+    if len(arrays) == 1:
+        return (download(arrays[0]),)
     packed = xp.concat([xp.reshape(array, (-1,)) for array in arrays])
     pieces = np.split(download(packed), np.cumsum([prod(array.shape) for array in arrays])[:-1])
     return tuple(piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True))

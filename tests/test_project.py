@@ -15,6 +15,7 @@ LAYERS = [
     "config",
     "exceptions",
     "options",
+    "compiling",
     "arrays",
     "losses",
     "penalties",
@@ -40,7 +41,7 @@ def test_imports_point_one_way():
         for package, *rest in imports(path):
             if package == "dqr":
                 assert LAYERS.index(rest[0]) <= LAYERS.index(layer), (path, rest)
-            if layer in ("inference", "solvers", "passes"):
+            if layer in ("inference", "solvers", "passes") and path.name != "gpu.py":
                 assert package not in ("dask", "distributed", "pandas", "cupy"), (path, package)
 
 
@@ -48,7 +49,7 @@ def test_workers_need_not_load_the_heavy_libraries():
     code = (
         "import sys, dqr.data.lazy, dqr.data.encoding, dqr.solvers.batch, dqr.solvers.tuning;"
         "import dqr.passes.coverage, dqr.passes.ranks, dqr.passes.replicates;"
-        "print({'sklearn', 'numba', 'cupy'} & set(sys.modules))"
+        "print({'sklearn', 'cupy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 

@@ -22,13 +22,18 @@ def scramble(bits: Array) -> Array:
     return bits
 
 
-def row_bits(block: Block, seed: int) -> Array:
-    xp = namespace(block.y)
+def row_stream(block: Block, seed: int) -> tuple[int, int]:
+    """The block's first row and the seed, each in 32 bits."""
     epoch, first = divmod(block.first_row, 2**32)
+    return first, derive_seed(seed, epoch)
+
+
+def row_bits(block: Block, seed: int) -> Array:
+    xp, (first, stream) = namespace(block.y), row_stream(block, seed)
     bits = xp.arange(block.n_rows, dtype=xp.uint32, device=block.y.device)
     bits += first
     bits *= 0x9E3779B1
-    bits ^= derive_seed(seed, epoch)
+    bits ^= stream
     return scramble(bits)
 
 

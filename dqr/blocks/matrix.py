@@ -18,7 +18,7 @@ DEVICE_TILE = 2**26
 _TILES_PER_CARD = 128  # a pass makes up to about eight arrays of a tile's size
 
 
-def _tile_entries(like: Array) -> int:
+def tile_entries(like: Array) -> int:
     if is_cupy_array(like):
         return min(DEVICE_TILE, int(like.device.mem_info[1]) // (8 * _TILES_PER_CARD))
     return HOST_TILE if isinstance(like, np.ndarray) else DEVICE_TILE
@@ -51,7 +51,7 @@ class Matrix(NamedTuple):
         The caller makes `work` values for each row, and wants room for `copies` of the tile.
         """
         cost = max(copies * sum(form.cost for form in self.forms), 4 * work, 10)
-        step = max(_tile_entries(like) // cost, 256)
+        step = max(tile_entries(like) // cost, 256)
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
             yield rows, self.tile(rows)

@@ -8,11 +8,12 @@ import numpy as np
 from dqr.arrays import asarray_like, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
+from dqr.passes import fused
 from dqr.passes.clusters import ClusterCount
 from dqr.passes.leverage import Leverage
-from dqr.passes.moments import Moments, TileVisitor, column_moments
+from dqr.passes.moments import Moments, column_moments
 from dqr.passes.retained import Retained
-from dqr.passes.sampling import draw
+from dqr.passes.sampling import draw, retain
 from dqr.typing import Floats
 
 
@@ -30,8 +31,8 @@ class FirstPass(NamedTuple):
     capacity: int = 0  # of the sample
     seed: int = 0
 
-    def totals(self, block: Block, also: TileVisitor | None = None) -> Totals:
-        moments = column_moments(block, also)
+    def totals(self, block: Block, moments: Moments | None = None) -> Totals:
+        moments = moments or column_moments(block)
         if not np.isfinite(moments.squares.sum() + moments.y_magnitude):
             raise_for_values(block, self.names)
         sizes = np.abs(to_host(block.y[:: 1 + block.n_rows // 500])[0])
@@ -44,21 +45,27 @@ class FirstPass(NamedTuple):
         self, block: Block, leverage: Leverage, rate: float
     ) -> tuple[Block, tuple[Totals, Retained]]:
         """With a leverage guessed from a pilot, one sweep gives both moments and leverage."""
-        values, fill = leverage.filler(block.X, block.y)
-        totals, block = self.totals(block, fill), block.with_vectors(leverage=values)
-        return block, (totals, draw(block, rate, self.capacity, self.seed))
+        if not fused.serves(block.X, block.y):
+            totals, block = self.totals(block), leverage.attach(block)
+            return block, (totals, draw(block, rate, self.capacity, self.seed))
+        survey = fused.survey(block, *leverage.polynomial(block.X), rate, self.seed)
+        totals = self.totals(block, Moments.of_survey(survey))
+        block, (rows, uniforms) = block.with_vectors(leverage=survey.leverage), survey.drawn
+        chance = rate * block.leverage[rows] * (1.0 if block.w is None else block.w[rows])
+        drawn = retain(block, uniforms / chance, 1.0, self.capacity, rows, chance=chance)
+        return block, (totals, drawn)
 
     def by_own_leverage(
         self, block: Block, share: Callable[[Block], float]
     ) -> tuple[Totals, Retained | None]:
         """Sample `share(block)` rows by the block's own moments, which spares a pass."""
-        totals, rate = self.totals(block), np.inf
+        totals = self.totals(block)
         if not block.n_rows:
             return totals, None
-        if (size := share(block)) < block.n_rows:
-            block = Leverage.of(totals.moments, block.X.intercept).attach(block)
-            rate = size / totals.moments.weight
-        return totals, draw(block, rate, self.capacity, self.seed)
+        if (size := share(block)) >= block.n_rows:
+            return totals, draw(block, np.inf, self.capacity, self.seed)
+        leverage = Leverage.of(totals.moments, block.X.intercept)
+        return self.by_guess(block, leverage, size / totals.moments.weight)[1]
 
 
 def pilot_moments(block: Block, stride: int) -> Moments:

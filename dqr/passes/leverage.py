@@ -20,7 +20,8 @@ from dqr.arrays import asarray_like, namespace
 from dqr.blocks.block import Block
 from dqr.blocks.forms import Codes
 from dqr.blocks.matrix import Matrix
-from dqr.passes.moments import Moments, TileVisitor
+from dqr.passes import fused
+from dqr.passes.moments import Moments
 from dqr.typing import Array, Floats
 
 
@@ -51,14 +52,23 @@ class Leverage(NamedTuple):
         return block.with_vectors(leverage=self.of_rows(block.X, block.y))
 
     def of_rows(self, X: Matrix, like: Array) -> Array:
-        leverage, fill = self.filler(X, like)
-        for rows, tile in X.without_intercept().tiles(like, copies=5):
-            fill(rows, tile, tile.squared())
+        xp, (coefficients, constant) = namespace(like), self.polynomial(X)
+        leverage = xp.zeros(X.n_rows, dtype=xp.float64, device=like.device)
+        if fused.serves(X, leverage):
+            leverage = fused.survey(Block(X, leverage), coefficients, constant).leverage
+        else:
+            linear, squares = (asarray_like(each[None], like) for each in coefficients)
+            for rows, tile in X.tiles(like, copies=5):
+                total = tile.squared().matvec(squares) + tile.matvec(linear)
+                leverage[rows] = total[0, :] + constant
+        if len(self.combinations):
+            combinations = asarray_like(np.sqrt(0.5 / X.n_columns) * self.combinations, like)
+            for rows, tile in X.tiles(like, len(self.combinations)):
+                leverage[rows] += xp.sum(tile.matvec(combinations) ** 2, axis=0)
         return leverage
 
-    def filler(self, X: Matrix, like: Array) -> tuple[Array, TileVisitor]:
-        """An array for the leverage of X's rows, and a function that fills it tile by tile."""
-        # Leverage is a quadratic in x: squares @ x^2 + linear @ x + constant.
+    def polynomial(self, X: Matrix) -> tuple[Floats, float]:
+        """The coefficients of x and of x * x, and the constant, but for the combinations."""
         mean, variance = self.mean, self.variance
         squares = np.divide(1.0, variance, out=np.zeros_like(variance), where=variance > 0)
         linear, constant = -2 * mean * squares, 1 + X.n_columns + mean**2 @ squares
@@ -68,24 +78,8 @@ class Leverage(NamedTuple):
                 share = max(1 - (variance + mean**2)[columns].sum(), 1e-9)
                 linear[columns] -= 1 / share - 1
                 constant += 1 / share - 1
-        has_linear = linear.any()
-        xp, halve, first = namespace(like), 0.5 / X.n_columns, int(X.intercept)
-        squares, linear = (
-            asarray_like(halve * terms[None, first:], like) for terms in (squares, linear)
-        )
-        combinations = asarray_like(np.sqrt(halve) * self.combinations, like)
-        leverage = xp.full(X.n_rows, float(halve * constant), dtype=xp.float64, device=like.device)
-
-        def fill(rows: slice, tile: Matrix, squared: Matrix) -> None:
-            total = squared.matvec(squares)
-            if has_linear:
-                total += tile.matvec(linear)
-            if len(self.combinations):
-                combined = tile._replace(intercept=X.intercept).matvec(combinations)
-                total += xp.sum(combined * combined, axis=0)
-            leverage[rows] += total[0, :]
-
-        return leverage, fill
+        halve = 0.5 / X.n_columns
+        return halve * np.array([linear, squares]), float(halve * constant)
 
     def largest_move(self, steps: Floats) -> Floats:
         """For each row of `steps`, an upper bound on |x'step| / leverage over all the data."""

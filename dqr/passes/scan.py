@@ -12,6 +12,7 @@ import numpy as np
 
 from dqr.arrays import as_float, asarray_like, namespace, take_rows, to_host, where_true
 from dqr.blocks.block import Block
+from dqr.passes import fused
 from dqr.passes.retained import Retained, Rows, cut_off, gather
 from dqr.typing import Array, Floats
 
@@ -54,7 +55,7 @@ class Newton(NamedTuple):
     @staticmethod
     def answer(block: Block, requests: Sequence["Newton"]) -> tuple[Curvature, ...]:
         xp = namespace(block.y)
-        sums, near = _scan(block, requests)
+        sides, near = scan(block, requests)
         basis = asarray_like(requests[0].basis, block.y)
         hessians = []
         for request, (rows, residuals) in zip(requests, near, strict=True):
@@ -62,9 +63,8 @@ class Newton(NamedTuple):
             window = xp.minimum(take_rows(block.leverage, rows) * request.width, request.widest)
             weights = chosen.weigh(0.5 / xp.maximum(window, xp.abs(residuals)))
             hessians.append(chosen.X.gram(weights, basis))
-        *sums, stacked = to_host(*sums, xp.stack(hessians))
         counts = (rows.shape[0] for rows, _ in near)
-        return tuple(map(Curvature, map(Sides, *sums), stacked, counts))
+        return tuple(map(Curvature, sides, to_host(*hessians), counts))
 
 
 class ActiveRows(NamedTuple):
@@ -74,7 +74,7 @@ class ActiveRows(NamedTuple):
 
     @staticmethod
     def answer(block: Block, requests: Sequence["ActiveRows"]) -> tuple[ActiveSample, ...]:
-        sums, near = _scan(block, requests)
+        sides, near = scan(block, requests)
         limits, columns = [], []
         for request, (rows, residuals) in zip(requests, near, strict=True):
             keys = abs(residuals) / take_rows(block.leverage, rows)
@@ -83,30 +83,39 @@ class ActiveRows(NamedTuple):
                 keep = keys < limits[-1]
                 rows, keys, residuals = rows[keep], keys[keep], residuals[keep]
             columns += [*gather(block, rows), keys, residuals]
-        x_below, below, above, *columns = to_host(*sums, *columns)
+        columns = list(to_host(*columns))
         retained = [
             Retained([Rows(X, y, w, key, {"residual": residuals})], limit, request.capacity)
             for request, limit, X, y, w, key, residuals in zip(
                 requests, limits, *(columns[k::5] for k in range(5)), strict=True
             )
         ]
-        return tuple(map(ActiveSample, map(Sides, x_below, below, above), retained))
+        return tuple(map(ActiveSample, sides, retained))
 
 
-def _scan(
+def scan(
     block: Block, requests: Sequence[Newton] | Sequence[ActiveRows]
-) -> tuple[list[Array], list[tuple[Array, Array]]]:
-    """The fields of `Sides`, stacked, and each request's near rows with their residuals."""
-    xp, n_problems = namespace(block.y), len(requests)
-    centres = asarray_like(np.array([request.centre for request in requests]), block.y)
-    widths = asarray_like([[request.width] for request in requests], block.y)
+) -> tuple[list[Sides], list[fused.Chosen]]:
+    """Each request's sums, and its near rows with their residuals."""
+    centres = np.array([request.centre for request in requests])
+    widths = np.array([request.width for request in requests], dtype=float)
+    sweep = fused.scan if fused.serves(block.X, block.y) else _scan_by_arrays
+    x_below, by_side, near = sweep(block, centres, widths)
+    return list(map(Sides, x_below, *by_side.T)), near
+
+
+def _scan_by_arrays(
+    block: Block, centres: Array, widths: Array
+) -> tuple[Floats, Floats, list[fused.Chosen]]:
+    """As `fused.scan`, for any block."""
+    xp, n_problems = namespace(block.y), len(centres)
+    centres, widths = asarray_like(centres, block.y), asarray_like(widths[:, None], block.y)
     x_below = xp.zeros_like(centres)
     below, above = xp.zeros_like(widths[:, 0]), xp.zeros_like(widths[:, 0])
     places, values = [], []
     for rows, tile in block.tiles(n_problems):
         residuals = tile.residuals(centres)
         x_below += tile.X.rmatvec(tile.weigh(as_float(residuals < 0)))
-        # Each side has its own sum, or an outlier on one would drown the other in rounding.
         under = xp.minimum(residuals, 0.0)
         below += tile.total(under)
         distances = residuals - under
@@ -119,8 +128,9 @@ def _scan(
             near += (near // tile.n_rows) * (block.n_rows - tile.n_rows)
         places.append(near + rows.start)
 
-    sums = [x_below, below, above]
-    return sums, _by_problem(xp.concat(places), xp.concat(values), n_problems, block.n_rows)
+    x_below, by_side = to_host(x_below, xp.stack([below, above], axis=1))
+    chosen = _by_problem(xp.concat(places), xp.concat(values), n_problems, block.n_rows)
+    return x_below, by_side, chosen
 
 
 def _by_problem(

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dqr.solvers.interior_point.linalg import add_scaled, compiled
+from dqr.compiling import compiled
+from dqr.solvers.interior_point.linalg import add_scaled
 from dqr.typing import Floats, Indices
 
 _MAX_SWEEPS = 20_000

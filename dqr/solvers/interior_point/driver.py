@@ -16,8 +16,9 @@ terms can be ordinary classes and the system can use BLAS or SciPy's sparse arra
 
 from typing import Any
 
+from dqr.compiling import compiled
 from dqr.solvers.interior_point import hinges
-from dqr.solvers.interior_point.linalg import add_scaled, cholesky_solve, compiled
+from dqr.solvers.interior_point.linalg import add_scaled, cholesky_solve
 from dqr.solvers.interior_point.systems import factorise, gram, matvec, rmatvec
 from dqr.typing import Floats
 

@@ -6,7 +6,8 @@ the steps of a, u and v, the reciprocals of a and s, and the right-hand side.
 
 import numpy as np
 
-from dqr.solvers.interior_point.linalg import compiled, dot
+from dqr.compiling import compiled
+from dqr.solvers.interior_point.linalg import dot
 from dqr.typing import Floats
 
 A, S, U, V, Q, T, DA, DU, DV, OVER_A, OVER_S, RHS = range(12)

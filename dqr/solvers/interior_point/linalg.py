@@ -4,43 +4,13 @@ Designs are stored transposed, one *column* of the regression per array row, so 
 inner loop runs along the observations and vectorises however few the columns are.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
-from numba.extending import overload
 
+from dqr.compiling import compiled
 from dqr.typing import Floats
 
-F = TypeVar("F", bound=Callable[..., object])
-
-# Reordered sums let loops vectorise. NaN and infinity keep their meaning.
-_OPTIONS: Any = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz"},
-}
 _PANEL = 512  # rows; three columns of them stay in the first-level cache
 LOST_PIVOT = 2e-15  # of its diagonal entry
-
-
-def compiled(function: F) -> F:
-    """Compile on first use, with a disk cache wherever a folder is writable."""
-    try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(F, numba.njit(**_OPTIONS)(function))
-
-
-def compiled_as(kernel: Any) -> Callable[[F], F]:
-    """Let compiled code call the decorated function, by calling `kernel` in its place."""
-
-    def register(function: F) -> F:
-        overload(function, jit_options=_OPTIONS, strict=False)(lambda *_: kernel.py_func)
-        return function
-
-    return register
 
 
 @compiled

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dqr.compiling import compiled
 from dqr.penalties.penalty import Penalty
 from dqr.solvers import tuning
 from dqr.solvers.interior_point import hinges, systems
 from dqr.solvers.interior_point.driver import follow, follow_compiled
-from dqr.solvers.interior_point.linalg import cholesky_solve, compiled
+from dqr.solvers.interior_point.linalg import cholesky_solve
 from dqr.solvers.interior_point.terms import terms_of
 from dqr.solvers.interior_point.vertex import nearest_vertex
 from dqr.typing import Floats, Indices

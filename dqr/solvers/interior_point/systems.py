@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 from scipy.linalg import lapack
 
+from dqr.compiling import compiled_as
 from dqr.solvers import tuning
 from dqr.solvers.interior_point import linalg
-from dqr.solvers.interior_point.linalg import compiled_as
 from dqr.typing import Floats, Indices
 
 

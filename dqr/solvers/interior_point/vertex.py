@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dqr.solvers.interior_point.linalg import add_scaled, combine_rows, compiled, dot
+from dqr.compiling import compiled
+from dqr.solvers.interior_point.linalg import add_scaled, combine_rows, dot
 from dqr.typing import Floats, Indices
 
 

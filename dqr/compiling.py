@@ -1,0 +1,51 @@
+"""Compiling Python for the CPU, with Numba."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+F = TypeVar("F", bound=Callable[..., object])
+
+# Reordered sums let loops vectorise. NaN and infinity keep their meaning.
+_OPTIONS: Any = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
+
+
+def compiled(function: F) -> F:
+    """Compile on first use, with a disk cache wherever a folder is writable."""
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+def compiled_as(kernel: Any) -> Callable[[F], F]:
+    """Let compiled code call the decorated function, by calling `kernel` in its place."""
+
+    def register(function: F) -> F:
+        overload(function, jit_options=_OPTIONS, strict=False)(lambda *_: kernel.py_func)
+        return function
+
+    return register
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, place: Any) -> Any:
+    """In compiled code, start loading `array[place]` into cache. The place need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flag = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, flag(0), flag(2), flag(1)])  # read, second level, data
+
+    return numba.void(array, place), generate
