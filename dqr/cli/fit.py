@@ -7,11 +7,11 @@ from typing import Any
 
 from dqr.cli.arguments import MODELS, PARAMETER
 from dqr.cli.cluster import running
-from dqr.cli.files import check_output, find_files
 from dqr.cli.inputs import Table, open_table
 from dqr.cli.messages import stage
 from dqr.cli.roles import Role, formula_roles
-from dqr.cli.writing import print_summary
+from dqr.cli.writing import check_output, print_summary
+from dqr.data.files import find_files
 from dqr.data.formula.expressions import UnknownColumnError
 from dqr.data.formula.parsing import Formula
 from dqr.inference.methods import Bootstrap

@@ -4,12 +4,13 @@ from argparse import Namespace
 
 from dqr.cli.cluster import running
 from dqr.cli.csv_types import Spelling
-from dqr.cli.files import check_output, find_files
 from dqr.cli.fit import method_of, named_roles, save_and_print
 from dqr.cli.inputs import open_table
 from dqr.cli.messages import stage
 from dqr.cli.predict import fitted_to_a_table
 from dqr.cli.roles import Role, design_roles, response_roles
+from dqr.cli.writing import check_output
+from dqr.data.files import find_files
 from dqr.inference import methods
 from dqr.storage import load
 

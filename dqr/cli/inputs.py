@@ -1,4 +1,4 @@
-"""DATA as a lazy frame. CSV is parsed once, into Parquet that lasts as long as the command."""
+"""DATA as a lazy table. CSV is parsed once, into Parquet that lasts as long as the command."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
@@ -15,10 +15,10 @@ from dqr import config
 from dqr.cli.cluster import check_workers_see
 from dqr.cli.csv_files import CsvFile
 from dqr.cli.csv_types import Spelling, check_points, write_typed
-from dqr.cli.files import is_parquet
 from dqr.cli.messages import stage
-from dqr.cli.parquet_files import ParquetFiles
 from dqr.cli.roles import Role
+from dqr.data.files import is_parquet
+from dqr.data.parquet import ParquetTable
 from dqr.engine.runners import current_client
 
 
@@ -29,8 +29,8 @@ class Table(Protocol):
     def lacks(self, problem: str) -> ValueError:
         """The error for a column that is not there, with what is."""
 
-    def read(self, roles: Mapping[str, Role]) -> Any:
-        """Those columns, as a Dask frame."""
+    def read(self, roles: Mapping[str, Role]) -> ParquetTable:
+        """Those columns."""
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def open_table(files: list[Path], args: Namespace, names: str) -> Iterator[Table
     """`names` is text in which the wanted columns occur, by which a CSV's header is found."""
     if is_parquet(files[0]):
         check_workers_see(files[0], "Put the data on a file system that they share.")
-        yield ParquetFiles(files)
+        yield _Parquet(ParquetTable.of(files))
         return
     # Each node has a temporary folder of its own, while a job's folder is usually shared.
     parent = args.scratch or (Path.cwd() if current_client() else None)
@@ -58,6 +58,14 @@ def open_table(files: list[Path], args: Namespace, names: str) -> Iterator[Table
             yield _Csv(opened, Spelling.of(args), database, scratch)
 
 
+class _Parquet:
+    def __init__(self, table: ParquetTable) -> None:
+        self._table, self.columns, self.lacks = table, table.columns, table.lacks
+
+    def read(self, roles: Mapping[str, Role]) -> ParquetTable:
+        return self._table[roles]
+
+
 class _Csv:
     def __init__(
         self, files: Iterator[CsvFile], spelling: Spelling, database: Any, scratch: Path
@@ -66,7 +74,7 @@ class _Csv:
         self._first, self._others = next(files), files  # each is copied only when its turn comes
         self.columns, self.lacks = self._first.columns, self._first.lacks
 
-    def read(self, roles: Mapping[str, Role]) -> Any:
+    def read(self, roles: Mapping[str, Role]) -> ParquetTable:
         read = partial(self._database.read_parquet, hive_partitioning=False)
         with stage("reading the CSV"):
             parts, typed = [], self._scratch / "typed.parquet"
@@ -74,4 +82,4 @@ class _Csv:
                 parts.append(file.as_text(list(roles)))
                 check_points(read(parts[-1]), roles, self._spelling, file.delimiter)
             write_typed(read(parts), roles, self._spelling, typed)
-        return ParquetFiles([typed], partition_bytes=1).read(roles)
+        return ParquetTable.of([typed])[roles]

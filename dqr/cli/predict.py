@@ -1,8 +1,9 @@
 """`dqr predict`: a saved model's predictions, streamed in the order of the rows."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from toolz import partition_all
 
 from dqr.cli.cluster import running
 from dqr.cli.csv_types import Spelling
-from dqr.cli.files import check_output, find_files
 from dqr.cli.inputs import open_table
 from dqr.cli.messages import stage
 from dqr.cli.roles import Role, design_roles
-from dqr.cli.writing import check_format, write_parts
+from dqr.cli.writing import check_format, check_output, write_parts
+from dqr.data.files import find_files
+from dqr.data.levels import decoded
+from dqr.data.outputs import LazyTask
 from dqr.engine.progress import Progress
 from dqr.engine.runners import current_runner
 from dqr.storage import load
@@ -34,9 +37,8 @@ def run(args: Namespace) -> None:
         # A model with no columns still needs one to count the rows by.
         roles = dict.fromkeys(keep if keep or roles else table.columns[:1], Role.VERBATIM) | roles
         rows = table.read(roles)
-        output = rows.map_partitions(
-            _side_by_side, model.predict(rows), keep, enforce_metadata=False
-        )
+        predict = LazyTask(model._predictor(), list(model._design.columns))
+        output = rows.map_batches(partial(_side_by_side, predict, keep))
         with stage("predicting"):
             write_parts(_in_order(output.to_delayed()), args.output)
 
@@ -57,8 +59,8 @@ def _estimator(args: Namespace) -> Any:
     return model.set_params(missing=args.missing) if args.missing else model
 
 
-def _side_by_side(rows: pd.DataFrame, predictions: Any, keep: list[str]) -> pd.DataFrame:
-    return pd.concat([rows[keep], predictions], axis=1)
+def _side_by_side(predict: Callable[[Any], Any], keep: list[str], rows: pd.DataFrame) -> Any:
+    return pd.concat([decoded(rows[keep]), predict(rows)], axis=1)
 
 
 def _in_order(parts: list[Any]) -> Iterator[pd.DataFrame]:

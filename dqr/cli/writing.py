@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dqr.cli.files import is_parquet
+from dqr.data.files import is_parquet
 from dqr.estimators.report import Summary
-from dqr.storage.atomic import replacing
+from dqr.storage.atomic import check_writable, replacing
 
 # A spreadsheet runs a cell that starts like this, unless it is just a number.
 _SPREADSHEET_FORMULA = r"^(?![-+]?[\d.]+$)(?=\s*[-+=@]|[\t\r])"
@@ -35,6 +35,15 @@ def print_summary(summary: Summary, style: str) -> None:
 def check_format(path: Path | None) -> None:
     if path and not is_parquet(path) and path.suffix.lower() not in (".csv", ""):
         raise ValueError(f"The output's name must end in .csv or .parquet, not {path.suffix}.")
+
+
+def check_output(output: Path | None, inputs: Iterable[Path]) -> None:
+    """Before the work, so that none is lost to a bad path."""
+    if output is None:
+        return
+    if output.exists() and any(map(output.samefile, inputs)):
+        raise ValueError(f"The output {output} is also an input. Choose another name.")
+    check_writable(output)
 
 
 def write_parts(parts: Iterator[pd.DataFrame], path: Path | None) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dqr.data.findings import Findings
+from dqr.data.levels import is_coded_text
 from dqr.data.partitions import column_values
 
 ColumnTypes = Mapping[Hashable, Any]
@@ -42,6 +43,8 @@ def conformed(X: pd.DataFrame, types: ColumnTypes, findings: Findings) -> pd.Dat
 
 
 def _describe(X: pd.DataFrame, name: Hashable, dtype: Any) -> dict[str, Any]:
+    if is_coded_text(dtype):
+        return {"kind": "text"}
     if isinstance(dtype, pd.CategoricalDtype):
         return (
             {"kind": "ranks", "order": list(dtype.categories)} if dtype.ordered else {"kind": None}
@@ -56,6 +59,7 @@ def _describe(X: pd.DataFrame, name: Hashable, dtype: Any) -> dict[str, Any]:
 
 def _converted(column: pd.Series, kind: str | None, then: Any, findings: Findings) -> pd.Series:
     wanted, name = then["kind"], f"Column {column.name!r}"
+    column = column.astype(object) if is_coded_text(column.dtype) else column
     if wanted == "ranks":
         ranks = pd.Series(column.astype(object).where(column.isin(then["order"])))
         if (unseen := (ranks.isna() & column.notna()).to_numpy()).any():

@@ -1,6 +1,7 @@
 """Dask collections as one graph of paired partitions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -11,7 +12,8 @@ import pandas as pd
 import scipy.sparse
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import List, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
+from toolz import identity
 
 from dqr.data.groups import LABELS, as_labels
 from dqr.data.pairing import RowLabels, check_labels, check_labels_in_memory, pair
@@ -21,6 +23,7 @@ from dqr.data.partitions import (
     as_features,
     as_vector,
     check_lengths,
+    is_in_files,
     is_lazy,
     is_sparse,
     row_entries,
@@ -29,7 +32,7 @@ from dqr.data.partitions import (
 from dqr.engine import dask_internals
 from dqr.engine.dask_internals import meta_of
 from dqr.engine.dataset import add_all, even_edges, most_rows
-from dqr.engine.graph import GraphDataset, Source
+from dqr.engine.graph import GraphDataset, Source, Stream
 from dqr.engine.runners import Graph, Runner
 
 _SMALLEST_BLOCK = 2**21  # entries; a task costs about as much as a pass over this many
@@ -66,6 +69,11 @@ def open_lazy(
 
     Where the chunks' lengths are known, those over `largest_block` bytes are split.
     """
+    if is_in_files(X):
+        if all(isinstance(values, Named) for values in vectors.values()):
+            return _open_files(X, vectors, runner, largest_block)
+        X = X.map_batches(identity)
+        vectors = {k: v.to_numpy() if isinstance(v, pd.Series) else v for k, v in vectors.items()}
     given = {"X": X, **vectors}
     if is_frame(X):
         given = _in_one_frame(given)
@@ -104,6 +112,24 @@ def open_lazy(
     data = GraphDataset(Source(graph, keys, held, in_doubt), runner)
     data.n_passes = n_passes
     return data
+
+
+def _open_files(
+    table: Any, vectors: Mapping[str, Named], runner: Runner, largest_block: float
+) -> GraphDataset:
+    runs, name = table.runs(most_rows(largest_block, len(table.columns))), uuid4().hex
+    streams = [Stream(partial(_partitions, run, vectors)) for run in runs]
+    graph: Graph = {
+        (key := (f"dqr-files-{name}", i)): Task(key, identity, DataNode(None, stream))
+        for i, stream in enumerate(streams)
+    }
+    data = GraphDataset(Source(graph, list(graph), {}), runner)
+    data.n_blocks = sum(run.n_batches for run in runs)
+    return data
+
+
+def _partitions(run: Any, vectors: Mapping[str, Named]) -> Iterator[Partition]:
+    return (pair(frame, vectors, frame.index.start) for frame in run.frames())
 
 
 def _in_one_frame(given: dict[str, Any]) -> dict[str, Any]:

@@ -8,11 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dqr.data.findings import Findings
 from dqr.exceptions import SimilarLevelsWarning, warn
 from dqr.typing import Array
 
+# Text as Parquet stores it. Unlike pandas' categories, its order means nothing.
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _NUMBER = re.compile(
     r"""\s* [-+\u2212($€£]? \s* \d[\d\s.,']* ([eE][-+]?\d+)? \s* [-)%€]? \s*
     | \s* [-+]? [.,]\d+ \s*""",
@@ -22,8 +25,18 @@ _NOT_TEXT = {"integer", "floating", "mixed-integer-float", "decimal", "boolean",
 _MAY_BE_TEXT = {"string", "categorical"}
 
 
+def is_coded_text(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == CODED_TEXT
+
+
+def decoded(frame: pd.DataFrame) -> pd.DataFrame:
+    """With any coded text written out."""
+    coded = [name for name, dtype in frame.dtypes.items() if is_coded_text(dtype)]
+    return frame.astype(dict.fromkeys(coded, pd.ArrowDtype(pa.string())))
+
+
 def is_categorical(column: pd.Series) -> bool:
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype) or is_coded_text(column.dtype):
         return True
     if column.dtype == object:
         return pd.api.types.infer_dtype(column) not in _NOT_TEXT
@@ -69,7 +82,7 @@ class Levels:
 
     @classmethod
     def of(cls, column: pd.Series, name: str, limit: int, declared_factor: bool = False) -> Self:
-        seen = column.unique()
+        seen = _distinct(column)
         seen = composed(
             seen[~pd.isna(seen)][: 2 * limit + 1].tolist()
         )  # two forms may be one level
@@ -135,16 +148,13 @@ def codes_of(column: pd.Series, levels: pd.Index, name: str, findings: Findings)
 
     A row that is missing or has another level goes to the findings, and gets 0.
     """
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        local, values = column.cat.codes.to_numpy(), column.cat.categories
-    else:
-        local, values = pd.factorize(column)
-    lookup = levels.get_indexer(values := values.astype(object))
+    local, values = _factorised(column)
+    lookup = levels.get_indexer(values)
     if (lookup < 0).any():
         places = {composed(level): i for i, level in enumerate(levels)}
         lookup[lookup < 0] = [places.get(composed(value), -1) for value in values[lookup < 0]]
     # A missing value has the code -1, and so finds the entry that is appended.
-    codes = np.append(lookup, -1).astype(np.min_scalar_type(-len(levels) - 1))[local]
+    codes = np.append(lookup, -1).astype(np.min_scalar_type(-len(levels) - 1)).take(local)
     if len(codes) and codes.min() < 0:
         findings.missing(f"Column {name!r}", local < 0)
         if (unseen := (codes < 0) & (local >= 0)).any():
@@ -153,3 +163,25 @@ def codes_of(column: pd.Series, levels: pd.Index, name: str, findings: Findings)
             findings.unseen(name, problem, unseen)
         codes = np.maximum(codes, 0)
     return codes
+
+
+def _factorised(column: pd.Series) -> tuple[Array, Any]:
+    """A code for each row, with -1 for a missing value, and the values that those stand for."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array.codes, column.array.categories.astype(object)
+    if not is_coded_text(column.dtype):
+        codes, values = pd.factorize(column)
+        return codes, values.astype(object)
+    coded = pa.array(column.array)
+    coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
+    codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+    return codes.to_numpy(), pd.Index(coded.dictionary.to_pylist(), dtype=object)
+
+
+def _distinct(column: pd.Series) -> Any:
+    if not is_coded_text(column.dtype):
+        return column.unique()
+    codes, values = _factorised(column)
+    is_used = np.zeros(len(values) + 1, dtype=bool)
+    is_used[codes] = True
+    return values[is_used[:-1]]

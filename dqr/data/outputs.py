@@ -18,6 +18,7 @@ from dqr.data.partitions import (
     columns_of,
     device_reference,
     is_foreign_table,
+    is_in_files,
     is_lazy,
     rows_of,
 )
@@ -41,6 +42,10 @@ def map_rows(function: RowFunction, X: Any, estimator: str, as_array: bool = Fal
     """With `as_array`, a table in memory gives an array."""
     inputs = Inputs.of(X, min_rows=0)
     columns = conform(inputs, function.encoder.design, estimator)
+    if is_in_files(inputs.X):
+        # A model with no columns still needs one to count the rows by.
+        table = inputs.X[columns or inputs.X.columns[:1]]
+        return table.map_batches(LazyTask(function, columns))
     if is_lazy(X):
         return _map_lazily(function, X, columns)
     if columns is None:
@@ -62,7 +67,7 @@ def map_rows(function: RowFunction, X: Any, estimator: str, as_array: bool = Fal
 
 
 def _map_lazily(function: RowFunction, X: Any, columns: list[Hashable] | None) -> Any:
-    n_outputs, task = len(function.labels), _LazyTask(function)
+    n_outputs, task = len(function.labels), LazyTask(function)
     if columns is not None:
         meta = _labelled(_shaped(np.empty((0, n_outputs)), function), meta_of(X).index, function)
         return X[columns].map_partitions(task, meta=meta)
@@ -72,16 +77,17 @@ def _map_lazily(function: RowFunction, X: Any, columns: list[Hashable] | None) -
     return X.map_blocks(task, meta=meta, **shape)
 
 
-class _LazyTask:
+class LazyTask:
     """The function of one partition. The partitions that a process holds share their warnings."""
 
     __name__ = "dqr-predict"
 
-    def __init__(self, function: RowFunction) -> None:
-        self._function, self._warned = function, dict[str, Report]()
+    def __init__(self, function: RowFunction, columns: list[Hashable] | None = None) -> None:
+        self._function, self._columns, self._warned = function, columns, dict[str, Report]()
 
     @single_threaded_blas()  # Dask's threads have the cores already
     def __call__(self, X: Any) -> Any:
+        X = X if self._columns is None else columns_of(X, self._columns)
         with current_device_of(device_reference(X := as_features(X, min_rows=0))):
             values, report = _apply(X, self._function)
         # `setdefault` is atomic, so just one thread finds its own report under a subject.

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from math import prod
+from os import PathLike
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -34,7 +35,21 @@ class Named(NamedTuple):
 
 
 def is_lazy(value: object) -> bool:
-    return hasattr(value, "__dask_graph__")
+    return hasattr(value, "__dask_graph__") or is_in_files(value)
+
+
+def is_in_files(value: object) -> bool:
+    """Whether it is a `ParquetTable`, whose module is slow to import."""
+    return hasattr(value, "map_batches") and hasattr(value, "runs")
+
+
+def opened(X: Any) -> Any:
+    """A path or a glob as its table, and anything else as it is."""
+    if not isinstance(X, str | PathLike):
+        return X
+    from dqr.data.parquet import ParquetTable
+
+    return ParquetTable.at(X)
 
 
 def is_foreign_table(value: object) -> bool:

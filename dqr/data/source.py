@@ -21,8 +21,10 @@ from dqr.data.partitions import (
     as_features,
     columns_of,
     device_reference,
+    is_in_files,
     is_lazy,
     on_device,
+    opened,
     row_entries,
 )
 from dqr.engine import devices
@@ -47,7 +49,9 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, min_rows: int = 1, **vectors: Any) -> "Inputs":
-        if is_lazy(X):
+        if is_in_files(X := opened(X)):
+            example = X.example
+        elif is_lazy(X):
             from dqr.data.lazy import example_of
 
             example = example_of(X)
@@ -76,7 +80,8 @@ class Inputs(NamedTuple):
     @property
     def like(self) -> Any:
         """An array on the device where X lies."""
-        return device_reference(meta_of(self.X) if is_lazy(self.X) else self.X)
+        in_dask = is_lazy(self.X) and not is_in_files(self.X)
+        return device_reference(meta_of(self.X) if in_dask else self.example)
 
     @property
     def on_device(self) -> bool:
@@ -128,6 +133,8 @@ def training_data(
         width = inputs.example.shape[1] if columns is None else len(columns)
         check_width(intercept + width)
 
+    if is_in_files(inputs.X):  # later files may have wider types than the first
+        inputs = Inputs(X := inputs.X[_to_read(inputs, columns or [])], inputs.vectors, X.example)
     with _open(inputs, columns, parsed and parsed.required, handling) as data:
         if columns is None:
             design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
@@ -221,10 +228,14 @@ def _streamed(inputs: Inputs, columns: list[Hashable] | None, device: Device) ->
 
     X, vectors, _ = inputs
     if columns is not None:  # so that other columns are never read
-        X = X[list(dict.fromkeys([*columns, *inputs.named]))]
+        X = X[_to_read(inputs, columns)]
     runner = current_runner(reads_onto_a_card=inputs.on_device)
     largest_block = float("inf") if device.is_cpu else runner.memory(device).largest_block
     return open_lazy(X, vectors, runner, largest_block)
+
+
+def _to_read(inputs: Inputs, columns: Sequence[Hashable]) -> list[Hashable]:
+    return list(dict.fromkeys([*columns, *inputs.named]))
 
 
 def _in_memory(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
@@ -240,7 +251,10 @@ def _in_memory(inputs: Inputs, columns: list[Hashable] | None, device: Device) -
 
 def _into_blocks(data: Dataset, inputs: Inputs, encoder: Encoder, device: Device) -> None:
     data.amend(encoder.block)
-    if inputs.is_lazy:
+    # Files show that they have changed by their size and time, which costs less.
+    if any(
+        is_lazy(each) and not is_in_files(each) for each in (inputs.X, *inputs.vectors.values())
+    ):
         data.amend(with_checksum)
         data.check_pairing()
     if inputs.on_device or not device.is_cpu:

@@ -1,9 +1,10 @@
 """Blocks that come from a Dask graph: those that fit stay resident, and the rest are re-read."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from operator import attrgetter, call, itemgetter
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -14,7 +15,8 @@ from dask.task_spec import Alias, Task, TaskRef
 from toolz import partition_all
 
 from dqr import config
-from dqr.engine.dataset import Dataset, add_all
+from dqr.engine.allocator import reusing_memory
+from dqr.engine.dataset import Dataset, add, add_all
 from dqr.engine.devices import CPU, Device
 from dqr.engine.progress import Progress
 from dqr.engine.runners import Graph, Runner, current_runner
@@ -36,6 +38,13 @@ class Source(NamedTuple):
     keys: Sequence[Any]
     held: dict[str, Any]  # in the client's memory
     pairing_in_doubt: bool = False  # whether X and y may each come in an order of their own
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Partitions that one task reads in turn, so that it need hold only one."""
+
+    read: Callable[[], Iterator[Any]]
 
 
 class _Visit(NamedTuple):
@@ -64,7 +73,7 @@ class GraphDataset(Dataset):
     def __init__(self, source: Source, runner: Runner | None = None) -> None:
         super().__init__(len(source.keys))
         self._source, self._runner = source, runner or current_runner()
-        self._steps: list[Step] = []
+        self._n_tasks, self._steps = len(source.keys), list[Step]()
         self._n_host_steps: int | None = None  # those before the move to a device, if any
         self._slots: dict[int, _Slot] = {}
         self._settled = False  # whether the slots hold all that fits, with every step applied
@@ -73,7 +82,7 @@ class GraphDataset(Dataset):
 
     @property
     def resident(self) -> bool:
-        return len(self._slots) == self.n_blocks
+        return len(self._slots) == self._n_tasks
 
     def amend(self, step: Step) -> None:
         self._steps.append(step)
@@ -122,7 +131,7 @@ class GraphDataset(Dataset):
         return int(first.result % 2**64)
 
     def _reduce_by_key(self, function: Step, n_shards: int, join: Callable[..., Any]) -> Any:
-        return self._reduce(function, _Shuffle(n_shards, join))
+        return self._reduce(partial(_with_listed_pieces, function), _Shuffle(n_shards, join))
 
     def _reduce(self, function: Step, shuffle: _Shuffle | None = None) -> Any:
         return self._retrying(partial(self._attempt, function, shuffle))
@@ -164,8 +173,8 @@ class GraphDataset(Dataset):
     ) -> tuple[Graph, list[Any], list[Any]]:
         """One pass, with the keys of its partial sums and of the blocks that it may keep."""
         name = uuid4().hex
-        graph, reads = self._reads([i for i in range(self.n_blocks) if i not in self._slots])
-        visit = self._runner.share(self._visitor(function), self.n_blocks)
+        graph, reads = self._reads([i for i in range(self._n_tasks) if i not in self._slots])
+        visit = self._runner.share(self._visitor(function), self._n_tasks)
         results, keep = [], []
 
         def then(label: str, i: int, function: Callable[..., Any], *inputs: Any) -> Any:
@@ -173,9 +182,11 @@ class GraphDataset(Dataset):
             graph[key] = Task(key, function, *inputs)
             return key
 
-        for i in range(self.n_blocks):
+        # A task in flight holds one partition, which may be a small part of what it could keep.
+        reserve = self._reserve * self._n_tasks / self.n_blocks
+        for i in range(self._n_tasks):
             # Blocks are about alike, so block i fits if i + 1 like it would.
-            limit = None if self._settled else self.room / (i + 1 + self._reserve)
+            limit = None if self._settled else self.room / (i + 1 + reserve)
             label, slot = ("read", _Slot(reads[i], 0)) if i in reads else ("visit", self._slots[i])
             results.append(then(label, i, call, visit, slot.handle, slot.n_steps, i, limit))
 
@@ -223,12 +234,18 @@ def _without_pieces(visit: _Visit) -> _Visit:
     return visit._replace(result=(visit.result[0], None))
 
 
-def _piece(visit: _Visit, shard: int) -> Any:
-    return visit.result[1][shard]
+def _with_listed_pieces(function: Step, block: Any) -> tuple[Any, list[Any]]:
+    """So that adding the results of a stream's blocks keeps their pieces apart."""
+    result, pieces = function(block)
+    return result, [pieces]
 
 
-def _joined(join: Callable[..., Any], *pieces: Any) -> _Visit:
-    return _Visit((None, join(*pieces)), None, {})
+def _piece(visit: _Visit, shard: int) -> list[Any]:
+    return [pieces[shard] for pieces in visit.result[1]]
+
+
+def _joined(join: Callable[..., Any], *pieces: list[Any]) -> _Visit:
+    return _Visit((None, join(*chain(*pieces))), None, {})
 
 
 @dataclass(frozen=True)
@@ -240,8 +257,31 @@ class _Visitor:
     device: Device
     function: Step
 
-    def __call__(self, block: Any, n_done: int, index: int, limit: float | None) -> Any:
-        """With a `limit`, the block comes back beside the result, if there is room to keep it."""
+    def __call__(self, source: Any, n_done: int, index: int, limit: float | None) -> Any:
+        """`source` is a partition, a `Stream` of them, or the list of blocks that was kept.
+
+        With a `limit`, that list comes back beside the result, if there is room to keep it.
+        """
+        blocks = source.read() if isinstance(source, Stream) else source
+        is_one = not isinstance(source, Stream | list)
+        kept: list[Any] | None = None if limit is None else []
+        visit, size = None, 0
+        with reusing_memory():  # from one block to the next, too
+            for block in [source] if is_one else blocks:
+                room = -1.0 if limit is None or kept is None else limit - size
+                seen, block = self._visit(block, n_done, room)
+                visit = add(visit, seen)
+                if block is None or kept is None:
+                    kept = None
+                else:
+                    kept.append(block)
+                    size += _final_size(block)
+        if limit is None:
+            return visit
+        return (visit, None) if kept is None else (visit._replace(kept={index: size}), kept)
+
+    def _visit(self, block: Any, n_done: int, room: float) -> tuple[_Visit, Any]:
+        """With the block after its steps, if it fits in `room`."""
         n_host = len(self.steps) if self.n_host_steps is None else self.n_host_steps
         for step in self.steps[n_done:n_host]:
             block = step(block)
@@ -249,15 +289,12 @@ class _Visitor:
             for step in self.steps[max(n_done, n_host) :]:
                 block = step(block)
             visit = _Visit(self.function(block), getattr(block, "checksum", None), {})
-            if limit is None:
-                return visit
-            # The limit is a share of all cards, but this one may have been dealt more than others.
+            # The room is a share of all cards, but this one may have been dealt more than others.
             is_new_on_card = not self.device.is_cpu and n_done <= n_host
-            size = _final_size(block)
-            if size > limit or (is_new_on_card and self.device.memory(None).room < 0):
-                del block  # before the next thread takes the card
-                return visit, None
-        return visit._replace(kept={index: size}), block
+            fits = room > 0 and _final_size(block) <= room
+            if not fits or (is_new_on_card and self.device.memory(None).room < 0):
+                block = None  # freed before the next thread takes the card
+        return visit, block
 
 
 def _final_size(block: Any) -> int:

@@ -24,7 +24,7 @@ from dqr.data.estimable import Aliasing
 from dqr.data.findings import Report
 from dqr.data.groups import LABELS, by_way
 from dqr.data.outputs import RowFunction, map_rows
-from dqr.data.partitions import columns_of
+from dqr.data.partitions import columns_of, opened
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
@@ -70,7 +70,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         return tuning.max_columns()
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to arrays, sparse matrices or frames, in memory or in Dask.
+        """Fit to arrays, sparse matrices or frames, in memory or in Dask, or to Parquet by path.
 
         `groups` labels clusters of dependent rows. With a frame, it, `y` and `sample_weight` may
         be column names, and `groups` a list of two. Rows pair by position; indexes with the same
@@ -93,11 +93,13 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         A table in memory gives an array if the fit's y was one. With `rearrange`, each row's values
         are sorted, so that quantiles never cross.
         """
+        return map_rows(self._predictor(rearrange), X, type(self).__name__, self._predicts_arrays)
+
+    def _predictor(self, rearrange: bool = True) -> RowFunction:
         check_is_fitted(self)
         ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
         tile = partial(predict_tile, curves=self._curves, ranks=ranks)
-        squeeze = not np.ndim(self.objective_)
-        return self._map_rows(X, tile, self._labels, squeeze, self._predicts_arrays)
+        return RowFunction(tile, self._labels, not np.ndim(self.objective_), self._encoder)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative mean loss of the unsorted predictions, averaged over the quantiles."""
@@ -148,7 +150,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        if len(ways := by_way(groups, X)) > 1 and not self._takes_two_ways:
+        if len(ways := by_way(groups, X := opened(X))) > 1 and not self._takes_two_ways:
             raise ValueError(f"{type(self).__name__} takes one kind of groups, not two.")
         return Inputs.of(X, y=y, sample_weight=sample_weight, **ways)
 
@@ -185,16 +187,9 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _encoder(self) -> Encoder:
         return Encoder(self._design, self.missing == "drop", self._aliasing, self._column_types)
 
-    def _map_rows(
-        self,
-        X: Any,
-        tile: Any,
-        labels: Sequence[str],
-        squeeze: bool = False,
-        as_array: bool = False,
-    ) -> Any:
+    def _map_rows(self, X: Any, tile: Any, labels: Sequence[str], squeeze: bool = False) -> Any:
         function = RowFunction(tile, list(labels), squeeze, self._encoder)
-        return map_rows(function, X, type(self).__name__, as_array)
+        return map_rows(function, X, type(self).__name__)
 
     def _finish(self, outcome: Outcome, data: Dataset, design: Design, columns: Columns) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:  # from an earlier fit

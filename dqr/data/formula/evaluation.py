@@ -24,7 +24,7 @@ from dqr.data.findings import Findings
 from dqr.data.formula import rowwise
 from dqr.data.formula.expressions import Expression, State
 from dqr.data.formula.formulaic_internals import rewrapped, spline_range, state_key, unwrapped
-from dqr.data.levels import composed, is_categorical
+from dqr.data.levels import composed, is_categorical, is_coded_text
 from dqr.data.partitions import column_values
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -296,6 +296,7 @@ def _declared(
 def _hashed(
     data: pd.Series, levels: int, contrasts: Any = None, *, spans_intercept: bool = False
 ) -> Labels:
+    data = data.astype(object) if _is_packed_text(data) else data
     complete = data.notna().to_numpy()
     buckets = np.empty(0, dtype=int)
     if complete.any():
@@ -322,7 +323,9 @@ def _without_wrapping(
 
 def _tidy(column: pd.Series) -> pd.Series:
     """The column in one of the few types that operations are known to treat alike."""
-    dtype, kind = column.dtype, pd.api.types.infer_dtype(column)
+    if (dtype := column.dtype) == np.float64 or _is_packed_text(column):
+        return column
+    kind = pd.api.types.infer_dtype(column)
     if kind == "boolean":
         return column.astype("boolean" if column.hasnans else bool)
     if kind == "integer":
@@ -330,14 +333,24 @@ def _tidy(column: pd.Series) -> pd.Series:
         name = "UInt64" if is_huge else "Int64"
         return column.astype(name if column.hasnans else name.lower())
     if dtype.kind == "f" or kind in ("floating", "mixed-integer-float"):
-        return column if dtype == np.float64 else pd.Series(column_values(column, ""), dtype=float)
-    if isinstance(dtype, pd.StringDtype | pd.ArrowDtype) and dtype.kind in "OU":
+        return pd.Series(column_values(column, ""), dtype=float)
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "O":
         return column.astype(object)
     return column
 
 
+def _is_packed_text(value: Any) -> bool:
+    """Text that is not held as Python's objects. A factor's levels are found faster so."""
+    if not isinstance(value, pd.Series):
+        return False
+    dtype = value.dtype
+    return isinstance(dtype, pd.StringDtype) or dtype.kind == "U" or is_coded_text(dtype)
+
+
 def _as_argument(value: Any) -> Any:
     """Operations act on a category's values, unless it has an order that comparisons follow."""
+    if _is_packed_text(value):
+        return composed(value.astype(object))
     if isinstance(value, pd.Series) and getattr(value.dtype, "ordered", None) is False:
         return composed(_tidy(value.astype(object)))
     if isinstance(value, pd.Series) and pd.api.types.infer_dtype(value) == "decimal":

@@ -1,12 +1,10 @@
-"""Which files DATA names, and whether an output may be written."""
+"""Which files a path or a glob names."""
 
 from collections.abc import Iterable
 from glob import glob
 from pathlib import Path
 
 from dask.utils import natural_sort_key
-
-from dqr.storage.atomic import check_writable
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _CSV = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -28,15 +26,6 @@ def find_files(data: str) -> list[Path]:
     if len(set(map(is_parquet, files))) > 1:
         raise ValueError(f"{data} mixes Parquet and other files. Choose by a glob, as '*.parquet'.")
     return files
-
-
-def check_output(output: Path | None, inputs: Iterable[Path]) -> None:
-    """Before the work, so that none is lost to a bad path."""
-    if output is None:
-        return
-    if output.exists() and any(map(output.samefile, inputs)):
-        raise ValueError(f"The output {output} is also an input. Choose another name.")
-    check_writable(output)
 
 
 def _files_in(path: Path) -> Iterable[Path]:

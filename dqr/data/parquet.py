@@ -1,0 +1,262 @@
+"""Parquet files as a lazy table, read as Arrow batches inside Dask tasks.
+
+A task reads a run of row groups and holds one batch at a time, so no file or row group need fit in
+memory. Page checksums are verified, and an error names its file.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from dqr.data.files import find_files, is_parquet
+from dqr.data.levels import CODED_TEXT
+
+_INDEXES = ("__index_level_", "__null_dask_index__")  # how pandas and Dask store an unnamed one
+_IS_TEXT = b"dqr text"  # marks a field that is read as codes, but was not stored as categories
+_BATCH_ENTRIES = 2**20  # with pandas' millisecond for each, and small enough to stay in cache
+_FEWEST_BATCH_ROWS = 8192  # with very many columns, the cost is by column and not by batch
+_RUN_ENTRIES = 2**23  # a task costs about as much as reading a fiftieth of this
+_FEWEST_RUNS = 16  # so that a small table still spreads over a cluster
+_BUFFER_BYTES = 2**18  # for each column; without one, Arrow reads its whole row group at once
+
+
+class _File(NamedTuple):
+    path: str
+    stamp: tuple[int, int]
+    schema: pa.Schema
+    folders: dict[str, Any]  # the values in a path such as year=2024/
+    group_rows: list[int]
+
+
+class _Piece(NamedTuple):
+    path: str
+    stamp: tuple[int, int]
+    folders: dict[str, Any]
+    groups: list[int]
+
+
+class Run(NamedTuple):
+    """The rows that one task reads."""
+
+    pieces: list[_Piece]
+    schema: pa.Schema
+    first_row: int
+    n_rows: int
+    batch_rows: int
+
+    @property
+    def n_batches(self) -> int:
+        return max(-(-self.n_rows // self.batch_rows), 1)
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """At least one. Each is indexed by its rows' places in the whole table."""
+        start, held, n_held = self.first_row, list[pa.RecordBatch](), 0
+        batch_rows = max(-(-self.n_rows // self.n_batches), 1)
+        for piece in self.pieces:
+            for batch in _batches(piece, self.schema, batch_rows):
+                held.append(batch)
+                if (n_held := n_held + batch.num_rows) >= batch_rows:
+                    frame = _to_pandas(pa.Table.from_batches(held), start)
+                    start, held, n_held = start + n_held, [], 0
+                    yield frame
+        if held or start == self.first_row:
+            yield _to_pandas(pa.Table.from_batches(held, self.schema), start)
+
+
+@dataclass(frozen=True)
+class ParquetTable:
+    """Subfolders such as `year=2024` become categorical columns, and text is read as codes."""
+
+    files: Sequence[_File]
+    schema: pa.Schema  # of the first file
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> Self:
+        """From a file, a folder or a glob."""
+        files = find_files(os.fspath(path))
+        if not is_parquet(files[0]):
+            raise ValueError(
+                f"{path} is not Parquet. Read it with dask.dataframe, or use the dqr command."
+            )
+        return cls.of(files)
+
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> Self:
+        folders = ds.HivePartitioning.discover()
+        with _naming(paths[0]):
+            dataset = ds.dataset(list(map(str, paths)), format="parquet", partitioning=folders)
+        files = [_file(fragment) for fragment in dataset.get_fragments()]
+        fields = [field for field in dataset.schema if not field.name.startswith(_INDEXES)]
+        return cls(files, pa.schema(fields))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.schema.names)
+
+    @property
+    def example(self) -> pd.DataFrame:
+        """No rows, with the first file's types."""
+        return _to_pandas(self._as_read(self.schema).empty_table(), 0)
+
+    def lacks(self, problem: str) -> ValueError:
+        return ValueError(f"{problem} The columns of {self.files[0].path} are {self.columns}.")
+
+    def __getitem__(self, names: Iterable[Hashable]) -> Self:
+        """Those columns, in types that hold every file's values."""
+        if absent := [name for name in names if name not in self.columns]:
+            raise self.lacks(f"The data has no column {absent[0]!r}.")
+        schema = pa.schema(map(self.schema.field, names))
+        for file in self.files:
+            with _naming(file.path):
+                schema = _widened(schema, file)
+        return replace(self, schema=schema)
+
+    def runs(self, most_rows: int = 2**62) -> list[Run]:
+        """At least one. No batch has many more than `most_rows`."""
+        schema, width = self._as_read(self.schema), len(self.schema) + 1
+        batch_rows = min(max(_BATCH_ENTRIES // width, _FEWEST_BATCH_ROWS), most_rows)
+        total = sum(sum(file.group_rows) for file in self.files)
+        run_rows = max(min(_RUN_ENTRIES // width, total // _FEWEST_RUNS), batch_rows)
+        runs, pieces, start, n_rows = [], list[_Piece](), 0, 0
+        for file in self.files:
+            for group, size in enumerate(file.group_rows):
+                if not pieces or pieces[-1].path != file.path:
+                    pieces.append(_Piece(file.path, file.stamp, file.folders, []))
+                pieces[-1].groups.append(group)
+                if (n_rows := n_rows + size) >= run_rows:
+                    runs.append(Run(pieces, schema, start, n_rows, batch_rows))
+                    pieces, start, n_rows = [], start + n_rows, 0
+        last = [Run(pieces, schema, start, n_rows, batch_rows)]
+        return runs + last if n_rows or not runs else runs
+
+    def map_batches(self, function: Callable[[pd.DataFrame], Any]) -> Any:
+        """A Dask frame or series of the function's results, with a partition for each run."""
+        import dask.dataframe as dd
+
+        runs, meta = self.runs(), function(self.example)
+        edges = [*(run.first_row for run in runs), max(runs[-1].first_row + runs[-1].n_rows - 1, 0)]
+        thunks = [_Mapped(run, function) for run in runs]
+        return dd.from_map(_call, thunks, meta=meta, divisions=edges, enforce_metadata=False)
+
+    def _as_read(self, schema: pa.Schema) -> pa.Schema:
+        """Text, and the values in folders' names, are read as codes."""
+
+        def coded(field: pa.Field) -> pa.Field:
+            if field.name in self.files[0].folders:
+                return field.with_type(pa.dictionary(pa.int32(), field.type))
+            if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
+                return field.with_type(CODED_TEXT).with_metadata({_IS_TEXT: ""})
+            return field
+
+        return pa.schema(map(coded, schema))
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    run: Run
+    function: Callable[[pd.DataFrame], Any]
+
+
+def _call(task: _Mapped) -> Any:
+    return pd.concat(map(task.function, task.run.frames()))
+
+
+def _file(fragment: Any) -> _File:
+    with _naming(fragment.path):
+        stored, in_path = fragment.physical_schema, fragment.partition_expression
+        folders = {k: v for k, v in ds.get_partition_keys(in_path).items() if k not in stored.names}
+        group_rows = [group.num_rows for group in fragment.row_groups]
+        return _File(fragment.path, _stamp(fragment.path), stored, folders, group_rows)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    """What shows that a file was rewritten."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _widened(schema: pa.Schema, file: _File) -> pa.Schema:
+    """Types that hold this file's values too, such as floats where others have integers."""
+    stored = file.schema
+    if absent := set(schema.names).difference(stored.names, file.folders):
+        raise ValueError(f"It lacks the column {min(absent)!r}")
+    fields = [stored.field(name) for name in schema.names if name not in file.folders]
+    if all(field.type == schema.field(field.name).type for field in fields):
+        return schema
+    # Unless all files store a column as categories, it counts as its plain values.
+    mixed = {f.name for f in fields if _is_coded(f) != _is_coded(schema.field(f.name))}
+    both = (
+        pa.schema(
+            f.with_type(f.type.value_type) if f.name in mixed and _is_coded(f) else f for f in each
+        )
+        for each in (schema, fields)
+    )
+    return pa.unify_schemas(list(both), promote_options="permissive")
+
+
+def _is_coded(field: pa.Field) -> bool:
+    return bool(pa.types.is_dictionary(field.type))
+
+
+def _is_text(field: pa.Field) -> bool:
+    return _IS_TEXT in (field.metadata or ())
+
+
+def _batches(piece: _Piece, schema: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    stored = [field for field in schema if field.name not in piece.folders]
+    options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+    options |= {"page_checksum_verification": True}
+    text = [field.name for field in stored if _is_text(field)]
+    with _naming(piece.path), pq.ParquetFile(piece.path, read_dictionary=text, **options) as file:
+        names = [field.name for field in stored]
+        for batch in file.iter_batches(batch_rows, piece.groups, names, use_threads=False):
+            if _stamp(piece.path) != piece.stamp:
+                raise ValueError("It was rewritten while it was in use")
+            columns = [_column(batch, field, piece.folders) for field in schema]
+            yield pa.RecordBatch.from_arrays(columns, schema=schema) if columns else batch
+
+
+def _column(batch: pa.RecordBatch, field: pa.Field, folders: dict[str, Any]) -> pa.Array:
+    if field.name in folders:
+        values = pa.repeat(pa.scalar(folders[field.name], field.type.value_type), batch.num_rows)
+    else:
+        values = batch.column(field.name)
+    if _is_coded(field) and not _is_coded(values):
+        values = values.cast(field.type.value_type).dictionary_encode()
+    return values if values.type == field.type else values.cast(field.type)
+
+
+def _to_pandas(table: pa.Table, start: int) -> pd.DataFrame:
+    names = [field.name for field in table.schema if _is_text(field)]
+    text = {name: pd.arrays.ArrowExtensionArray(table[name]) for name in names}
+    frame = table.drop_columns(names).to_pandas(
+        types_mapper=_pandas_type, date_as_object=False, ignore_metadata=True, use_threads=False
+    )
+    if text:
+        columns = dict(frame.items()) | text
+        frame = pd.DataFrame({name: columns[name] for name in table.column_names}, copy=False)
+    frame.index = pd.RangeIndex(start, start + table.num_rows)
+    return frame
+
+
+def _pandas_type(arrow_type: pa.DataType) -> Any:
+    """Types that stay the same with missing values, and that Dask does not take for text."""
+    if pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type):
+        return pd.array(pa.array([], arrow_type).to_numpy(zero_copy_only=False)).dtype
+    return pd.ArrowDtype(arrow_type) if pa.types.is_decimal(arrow_type) else None
+
+
+@contextmanager
+def _naming(file: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise ValueError(f"Cannot read {file}: {str(error).strip().rstrip('.')}.") from error
