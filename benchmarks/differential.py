@@ -110,7 +110,8 @@ class Objective:
         self.rates = alpha * share * np.sqrt([len(group) for group in self.groups])
         self.ridge = alpha * (1 - share)
         if case.penalty == "adaptive_l1":
-            self.rates /= np.abs(fit(case._replace(penalty="l1", alpha="auto")).coef_) + 1e-6
+            pivotal = fit(case._replace(penalty="scad", alpha="auto")).alpha_
+            self.rates /= np.abs(fit(case._replace(penalty="l1", alpha=pivotal)).coef_) + 1e-6
 
     def point(self, model):
         return np.append(model.intercept_ + self.mean @ model.coef_, model.coef_ * self.scale)

@@ -13,6 +13,7 @@ from dqr.engine.devices import CPU
 from dqr.engine.waves import waves
 from dqr.passes.retained import Retained, Rows
 from dqr.penalties.penalty import Penalty
+from dqr.solvers import in_memory, vertex_descent
 from dqr.solvers.batch import run_batch
 from dqr.solvers.interior_point import preprocessing
 from dqr.solvers.interior_point.path import Program
@@ -52,13 +53,30 @@ def test_a_solution_takes_no_worse_point_and_keeps_its_bound():
     assert solution.gap == pytest.approx(1.0)
 
 
-def test_the_interior_point_returns_a_vertex_and_a_feasible_dual():
-    optimum = preprocessing.minimise(np.ascontiguousarray(DESIGN.T), Y, TAU, 0.0)
+@pytest.mark.parametrize("by_interior_point", [False, True])
+def test_rows_in_memory_give_a_vertex_and_a_feasible_dual(by_interior_point, monkeypatch):
+    if by_interior_point:  # as if vertex descent had given up
+        monkeypatch.setattr(vertex_descent, "descend", lambda *_: (None, None, None, False))
+    optimum = in_memory.minimise(np.ascontiguousarray(DESIGN.T), Y, TAU, 0.0)
     residuals = Y - DESIGN @ optimum.x
     assert mean_loss(residuals, TAU) == pytest.approx(optimal_loss(X, Y, TAU), rel=1e-12)
     np.testing.assert_allclose(residuals[optimum.fitted], np.zeros(4), atol=1e-12)
     np.testing.assert_allclose(optimum.dual @ DESIGN, 0, atol=1e-8)
     assert TAU - 1 - 1e-12 <= optimum.dual.min() < optimum.dual.max() <= TAU + 1e-12
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_vertex_descent_ends_on_ties_and_repeated_rows(seed):
+    rng = np.random.default_rng(seed)
+    n, tau = [6, 60, 1500][seed % 3], [0.5, 0.02, 0.7, 0.99][seed % 4]
+    X = np.c_[np.eye(4)[np.arange(n) % 4, 1:], rng.integers(3, size=n) + 3 * (np.arange(n) == 0)]
+    y = rng.poisson(1 + X[:, 3]) * 1.0
+    Z = np.ascontiguousarray(np.linalg.qr(np.c_[np.ones(n), X])[0].T)
+    x, dual, _, ended = vertex_descent.descend(Z, y, tau, 1e-9)
+    assert ended
+    assert mean_loss(y - x @ Z, tau) == pytest.approx(optimal_loss(X, y, tau), abs=1e-12)
+    assert dual @ y / n == pytest.approx(mean_loss(y - x @ Z, tau), abs=1e-12)
+    np.testing.assert_allclose(Z @ dual, 0, atol=1e-10)
 
 
 @pytest.mark.parametrize("system", [np.ascontiguousarray, scipy.sparse.csc_array])

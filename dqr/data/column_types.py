@@ -31,7 +31,7 @@ def types_of(X: pd.DataFrame) -> ColumnTypes:
 
 def conformed(X: pd.DataFrame, types: ColumnTypes, findings: Findings) -> pd.DataFrame:
     changed = {}
-    for name, dtype in X.dtypes.items():
+    for name, dtype in zip(X.columns.tolist(), X.dtypes.tolist(), strict=True):
         then = types.get(name)
         if then and then["kind"] and then != (now := _describe(X, name, dtype)):
             changed[name] = _converted(X[name], now["kind"], then, findings)
@@ -43,7 +43,7 @@ def conformed(X: pd.DataFrame, types: ColumnTypes, findings: Findings) -> pd.Dat
 
 
 def _describe(X: pd.DataFrame, name: Hashable, dtype: Any) -> dict[str, Any]:
-    if is_coded_text(dtype):
+    if is_coded_text(dtype) or isinstance(dtype, pd.StringDtype):
         return {"kind": "text"}
     if isinstance(dtype, pd.CategoricalDtype):
         return (

@@ -18,6 +18,7 @@ from dqr.data.partitions import Partition, column_values, columns_of, is_sparse
 from dqr.engine.dataset import Dataset
 
 INTERCEPT = "Intercept"
+_FEW_ENTRIES = 50_000  # are copied sooner than pandas makes a view of their columns
 
 
 class Term(Protocol):
@@ -108,6 +109,8 @@ class Numbers(NamedTuple):
         return [1] * len(self.columns)
 
     def encode(self, X: pd.DataFrame, findings: Findings) -> Form:
+        if len(X) * len(self.columns) < _FEW_ENTRIES and len(self.columns) < 8:
+            return Dense(_stacked([X[name] for name in self.columns], len(X)))
         return Dense(numbers_of(columns_of(X, self.columns)))
 
 
@@ -130,9 +133,13 @@ def numbers_of(frame: pd.DataFrame) -> Any:
     dtypes = set(frame.dtypes)
     if dtypes in ({np.dtype(np.float64)}, {np.dtype(np.float32)}):
         return frame.to_numpy()  # often a view
-    values = np.empty(frame.shape, order="F")
-    for j, (name, column) in enumerate(frame.items()):
-        values[:, j] = column_values(column, f"Column {name!r}")
+    return _stacked([column for _, column in frame.items()], len(frame))
+
+
+def _stacked(columns: list[pd.Series], n_rows: int) -> Any:
+    values = np.empty((n_rows, len(columns)), order="F")
+    for j, column in enumerate(columns):
+        values[:, j] = column_values(column, f"Column {column.name!r}")
     return values
 
 

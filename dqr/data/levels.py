@@ -169,6 +169,9 @@ def _factorised(column: pd.Series) -> tuple[Array, Any]:
     """A code for each row, with -1 for a missing value, and the values that those stand for."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array.codes, column.array.categories.astype(object)
+    if len(column) == 1:  # factorising would take most of the time of a prediction
+        values = pd.Index(column.tolist(), dtype=object)
+        return np.array([-1 if pd.isna(values[0]) else 0]), values
     if not is_coded_text(column.dtype):
         codes, values = pd.factorize(column)
         return codes, values.astype(object)

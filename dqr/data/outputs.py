@@ -1,6 +1,7 @@
 """A function of the design's rows, returned in the kind of container that X came in."""
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -130,4 +131,9 @@ def _shaped(values: Array, function: RowFunction) -> Array:
 def _labelled(values: Array, index: pd.Index, function: RowFunction) -> Any:
     if function.squeeze:
         return pd.Series(values, index, name=function.labels[0], copy=False)
-    return pd.DataFrame(values, index, function.labels, copy=False)
+    return pd.DataFrame(values, index, _index_of(tuple(function.labels)).view(), copy=False)
+
+
+@lru_cache
+def _index_of(labels: tuple[str, ...]) -> pd.Index:
+    return pd.Index(list(labels))

@@ -154,7 +154,11 @@ def row_entries(values: Any) -> float:
 
 
 def columns_of(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:
-    return frame if list(names) == list(frame.columns) else frame[list(names)]
+    if list(names) == (present := frame.columns.tolist()):
+        return frame
+    # By place, since pandas takes longer to look names up than to predict a row.
+    places = {name: j for j, name in enumerate(present)}
+    return frame.iloc[:, [places[name] for name in names]]
 
 
 def device_reference(X: Any) -> Array:

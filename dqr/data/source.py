@@ -71,7 +71,8 @@ class Inputs(NamedTuple):
         """The columns of a frame, less those that hold y, the weights or the groups."""
         if not isinstance(self.example, pd.DataFrame):
             return None
-        return [name for name in self.example.columns if name not in self.named]
+        named = self.named
+        return [name for name in self.example.columns.tolist() if name not in named]
 
     @property
     def is_lazy(self) -> bool:

@@ -15,7 +15,7 @@ from dqr.passes.replicates import little_samples
 from dqr.passes.retained import Rows
 from dqr.solvers import tuning
 from dqr.solvers.basis import Basis
-from dqr.solvers.interior_point.preprocessing import minimise
+from dqr.solvers.in_memory import minimise
 from dqr.solvers.quantiles import typical_size
 from dqr.typing import Floats
 

@@ -17,9 +17,9 @@ from dqr.inference.methods import Sandwich
 from dqr.losses import Smooth
 from dqr.passes.densities import KERNELS, ByRow, Density, RareRows, SmoothDensity, hessians
 from dqr.passes.scores import SquaredSlopes, factor_moments, replicate_sums
+from dqr.solvers import in_memory
 from dqr.solvers.basis import EPS
 from dqr.solvers.exact import solver as exact
-from dqr.solvers.interior_point import preprocessing
 from dqr.solvers.problem import Problem
 from dqr.typing import Floats
 
@@ -163,4 +163,4 @@ def _median_slope(values: Floats) -> float:
     if len(values := values[::every]) < 2:
         return 0.0
     Z = np.array([np.ones(len(values)), np.linspace(-1, 1, len(values))])
-    return float(preprocessing.minimise(Z, values, 0.5, 0.0).x[1] * 2 / (every * (len(values) - 1)))
+    return float(in_memory.minimise(Z, values, 0.5, 0.0).x[1] * 2 / (every * (len(values) - 1)))

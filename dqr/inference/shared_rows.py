@@ -16,8 +16,7 @@ from dqr.inference.context import Context
 from dqr.passes.leverage import Leverage
 from dqr.passes.replicates import shared_active_rows
 from dqr.passes.retained import Rows
-from dqr.solvers import tuning
-from dqr.solvers.interior_point import preprocessing
+from dqr.solvers import in_memory, tuning
 from dqr.solvers.quantiles import typical_size
 from dqr.solvers.reduction import sums_by_side
 from dqr.typing import Floats, Mask
@@ -160,7 +159,7 @@ def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> Flo
             lengths = np.linalg.norm(basis, axis=1)
             lost = np.linalg.norm(basis @ vectors[:, gone], axis=1) > 1e-6 * lengths
             basis, Z = basis @ vectors[:, ~gone], vectors[:, ~gone].T @ Z
-    vertex = preprocessing.minimise(Z, residuals, active.tau, active.noise) if len(Z) else None
+    vertex = in_memory.minimise(Z, residuals, active.tau, active.noise) if len(Z) else None
     step = basis @ (vertex.x if vertex else np.zeros(0))
     stays_inside = shared.leverage.largest_move(step[None])[0] < active.width
     if not stays_inside or (vertex and vertex.gap == np.inf):

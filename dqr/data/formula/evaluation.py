@@ -12,7 +12,7 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -59,6 +59,8 @@ _FILLERS |= {"isnan", "isnat", "isfinite", "nan_to_num", "fmax", "fmin"}
 # Those that choose between values need only their condition, which has this place, to be known.
 _CONDITIONS = {"np.where": 0, ".where": 1, ".mask": 1}
 
+_check_row_wise = lru_cache(maxsize=1024)(Expression.check_row_wise)
+
 
 class Labels(NamedTuple):
     """The values of a factor, and the options of `C()`."""
@@ -78,7 +80,7 @@ def evaluate(
 
     A transform that finds nothing in `state` learns from `frame`, and stores that there.
     """
-    expression.check_row_wise(frame.columns)
+    _check_row_wise(expression, tuple(frame.columns.tolist()))
     values = evaluate_part(expression, expression.tree, frame, state, findings)
     return Labels(values) if isinstance(values, pd.Series) and is_categorical(values) else values
 
@@ -209,7 +211,7 @@ class _Walk(NamedTuple):
         complete = np.ones(len(self.frame), dtype=bool)
         for key, value in given.items():
             if isinstance(value, pd.Series) and (places is None or key in places):
-                complete &= value.notna().to_numpy()
+                complete &= pd.notna(value.array)
         if not complete.all():
             given = {key: _take(value, complete) for key, value in given.items()}
         # pandas' integers and flags with gaps take neither NumPy's functions nor fractions.
@@ -398,6 +400,8 @@ def _put_back(result: Any, complete: np.ndarray) -> Any:
     if isinstance(values, tuple):
         return tuple(_put_back(each, complete) for each in values)
     if isinstance(values, dict):
+        if complete.all() and {np.shape(each) for each in values.values()} == {complete.shape}:
+            return result
         return rewrapped({key: _put_back(each, complete) for key, each in values.items()}, result)
     if isinstance(values, np.ndarray) and values.ndim == 2:
         table = np.full((len(complete), values.shape[1]), np.nan)

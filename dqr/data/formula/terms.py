@@ -116,7 +116,12 @@ def product_names(names: list[list[str]]) -> Iterator[str]:
 
 
 def _numbers(columns: dict[str, Any], name: str) -> Floats:
-    numbers = [column_values(pd.Series(column, copy=False), name) for column in columns.values()]
+    numbers = [
+        each
+        if type(each) is np.ndarray and each.dtype == float
+        else column_values(pd.Series(each), name)
+        for each in columns.values()
+    ]
     return np.array(numbers, dtype=float).T
 
 
@@ -133,6 +138,10 @@ def _contrasts(labels: Labels, levels: pd.Index, has_baseline: bool) -> Any:
 
 def _coding(labels: Labels, levels: pd.Index, has_baseline: bool) -> Any:
     """A row for each level, with the values that the factor's columns take at it."""
+    if labels.contrasts is None and labels.levels is None and labels.n_buckets is None:
+        return scipy.sparse.eye(
+            len(levels), len(levels) - has_baseline, -has_baseline, format="csr"
+        )
     return scipy.sparse.csr_matrix(unwrapped(_contrasts(labels, levels, has_baseline)), dtype=float)
 
 

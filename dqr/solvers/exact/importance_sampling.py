@@ -24,10 +24,9 @@ from dqr.passes.importance import (
     Staircase,
     prediction_error,
 )
-from dqr.solvers import tuning
+from dqr.solvers import in_memory, tuning
 from dqr.solvers.batch import Steps
 from dqr.solvers.exact.subproblems import solve_subproblem
-from dqr.solvers.interior_point import preprocessing
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.reduction import Subproblem
 from dqr.solvers.sample import Sample
@@ -148,7 +147,7 @@ def _recentre(
     subproblem = Subproblem(model.X, model.residuals, weights, below, tilts, distances)
     if problem.penalty is None:
         finest = scales[1] * float(np.median(model.w))
-        step, *_, fitted = preprocessing.minimise(*subproblem.stacked(basis), tau, 0.0, finest)
+        step, *_, fitted = in_memory.minimise(*subproblem.stacked(basis), tau, 0.0, finest)
         step, fitted, free = (
             basis.matrix @ step,
             fitted[(fitted >= 0) & (fitted < len(model.y))],

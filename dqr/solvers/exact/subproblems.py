@@ -5,8 +5,8 @@ import numpy as np
 from dqr.blocks.block import Block
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import MemoryDataset
+from dqr.solvers import in_memory
 from dqr.solvers.exact import working_set
-from dqr.solvers.interior_point import preprocessing
 from dqr.solvers.problem import Problem
 from dqr.solvers.quantiles import typical_size
 from dqr.solvers.reduction import Subproblem
@@ -20,7 +20,7 @@ def solve_subproblem(problem: Problem, rows: Subproblem, centre: Floats) -> tupl
     summary, basis = problem.summary, problem.summary.basis
     if problem.penalty is None:
         noise = summary.noise(centre) * typical_size(rows.w, 0.0)
-        optimum = preprocessing.minimise(*rows.stacked(basis), problem.tau, noise)
+        optimum = in_memory.minimise(*rows.stacked(basis), problem.tau, noise)
         return basis.matrix @ optimum.x, optimum.gap
 
     # A pseudo-row's first entry is not 1, so the intercept is an ordinary column here.

@@ -19,21 +19,6 @@ from dqr.typing import Floats, Mask
 
 # Barrier weights, as shares of a typical residual: at the start, and after a rough fit.
 _FIRST, _ROUGH = 0.3, 0.02
-_TOL = 1e-10
-
-
-def minimise(Z: Floats, y: Floats, tau: float, noise: float, finest: float = np.inf) -> Optimum:
-    """Minimise the check loss of y - x @ Z, from x = 0. Values under `noise` are rounding.
-
-    The answer is accurate to a small share of the typical residual, or of `finest` if that is less.
-    """
-
-    def goal(program: Program) -> float:
-        size = typical_size(program.y, noise + 1e-15 * scale, skip=len(Z)) or scale
-        return _TOL * min(size, finest) * min(tau, 1 - tau) * (len(y) + len(Z))
-
-    scale = typical_size(y, noise) or noise or 1.0
-    return solve(Program(Z, y, tau, np.zeros(len(Z))), goal, noise)
 
 
 def solve(

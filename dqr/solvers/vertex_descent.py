@@ -1,0 +1,318 @@
+"""Quantile regression on rows in memory, by walking from vertex to vertex.
+
+The loss of y - x @ Z is piecewise linear, and least at a *vertex*, where the fit passes through p
+rows. An *edge* is the direction that frees one of those rows and keeps the others. Along any
+direction the loss has a kink wherever a row changes sides, so the best step is a weighted quantile
+of the kinks (Barrodale and Roberts, 1973). At a vertex from which no edge descends, the slopes
+along the edges are the duals of its rows, and they certify it.
+
+Edges are slow to cover a distance, so a few Newton steps come first. The pivots then look only at
+the rows nearest to the fit. If others changed sides meanwhile, they go on with more rows.
+
+Ties would let the pivots circle, so y is jittered by far less than the tolerance. The answer is the
+vertex of the same rows without the jitter. As in the interior point, Z is stored transposed.
+"""
+
+import numpy as np
+
+from dqr.compiling import compiled
+from dqr.solvers.interior_point.linalg import (
+    add_scaled,
+    cholesky,
+    cholesky_solve,
+    combine_rows,
+    dot,
+    weighted_gram,
+)
+from dqr.typing import Floats, Indices
+
+_FREE = -1  # in place of a row, for a direction that no row holds yet
+_MOST_NEWTON_STEPS = 14
+_FLAT = 1e-11  # a slope under this is rounding, beside a row's own, which is 1
+
+
+@compiled
+def descend(
+    Z: Floats, y: Floats, tau: float, jitter: float
+) -> tuple[Floats, Floats, Indices, bool]:
+    """x, each row's dual, the rows of the vertex, and whether it came to an end."""
+    p, m = Z.shape
+    lengths, jittered, residuals = np.zeros(m), np.empty(m), np.empty(m)
+    for z in Z:
+        for i in range(m):
+            lengths[i] += z[i] * z[i]
+    for i in range(m):
+        lengths[i] = np.sqrt(lengths[i]) + 1e-300
+        spin = i * 0.6180339887498949 * (1.0 + i * 1e-3)
+        residuals[i] = jittered[i] = y[i] + jitter * (spin - np.floor(spin) - 0.49)
+
+    x, fitted, edges = np.zeros(p), np.empty(p, np.intp), np.zeros((p, p))
+    for j in range(p):
+        fitted[j], edges[j, j] = _FREE, 1.0
+    n_near = 5 * p + 40
+    if m > 2 * n_near:
+        n_near += 4 * _newton_steps(Z, residuals, lengths, tau, x)
+
+    duals, slopes = np.empty(m), np.empty(p)
+    for _ in range(40):
+        _set_duals(Z, residuals, tau, fitted, duals, slopes)
+        if _steepest_edge(edges, fitted, slopes, tau)[0] < 0:
+            break
+        near = _nearest(residuals, lengths, n_near)
+        if not _pivot(Z, near, residuals, tau, slopes, edges, fitted, x) and len(near) == m:
+            return x, duals, fitted, False
+        _set_residuals(Z, jittered, edges, fitted, x, residuals)
+        n_near *= 2
+    else:
+        return x, duals, fitted, False
+    _set_residuals(Z, y, edges, fitted, x, residuals)
+    _complete_duals(Z, tau, edges, fitted, slopes, duals)
+    return x, duals, fitted, True
+
+
+@compiled
+def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: Floats) -> int:
+    """Improve x and its residuals. Returns the number of rows that the last step crossed."""
+    p, m = Z.shape
+    duals, slopes, moves, none = np.empty(m), np.empty(p), np.empty(m), np.empty(0, np.intp)
+    kinks, weights, rows = np.empty(m), np.empty(m), np.empty(m, np.intp)
+    direction, factor, n_crossed = np.empty(p), np.empty((0, 0)), m
+    for step in range(_MOST_NEWTON_STEPS):
+        if step % 3 == 0:
+            near = _nearest(residuals, lengths, min(10 * p + 100 + n_crossed, 25 * p + 100))
+            for k in range(len(near)):
+                weights[k] = 1.0 / lengths[near[k]]
+            factor = weighted_gram(_columns(Z, near), weights[: len(near)])
+            # A little of the average curvature tames directions that few near rows see.
+            ridge = 0.0
+            for j in range(p):
+                ridge += factor[j, j] / len(near)
+            for j in range(p):
+                factor[j, j] += ridge
+            cholesky(factor, p)
+        _set_duals(Z, residuals, tau, none, duals, slopes)
+        for j in range(p):
+            direction[j] = slopes[j]
+        cholesky_solve(factor, direction)
+        combine_rows(Z, direction, moves)
+        n_kinks = _find_kinks(residuals, duals, moves, kinks, weights, rows)
+        n_crossed = _select(kinks, weights, rows, n_kinks, dot(slopes, direction))
+        if n_crossed < 0:
+            return 0
+        length = kinks[n_crossed] * (1.0 - 1e-6)  # just short, so that its row keeps a side
+        add_scaled(x, length, direction)
+        add_scaled(residuals, -length, moves)
+        if n_crossed < p // 2 + 4 and step:
+            break
+    return n_crossed
+
+
+@compiled
+def _pivot(
+    all_Z: Floats,
+    near: Indices,
+    all_residuals: Floats,
+    tau: float,
+    slopes: Floats,
+    edges: Floats,
+    fitted: Indices,
+    x: Floats,
+) -> bool:
+    """Descend as if only the `near` rows could change sides. Returns whether it ended."""
+    Z, p, m = _columns(all_Z, near), len(x), len(near)
+    residuals, moves, places = np.empty(m), np.empty(m), np.empty(p, np.intp)
+    kinks, weights, rows = np.empty(m), np.empty(m), np.empty(m, np.intp)
+    direction, entering, duals = np.empty(p), np.empty(p), np.empty(m)
+    for i in range(m):
+        residuals[i] = all_residuals[near[i]]
+        duals[i] = tau - (residuals[i] < 0)
+    for j in range(p):
+        places[j] = _FREE
+        for i in range(m if fitted[j] != _FREE else 0):
+            if near[i] == fitted[j]:
+                places[j], duals[i] = i, 0.0
+
+    for _ in range(30 * p + 100):
+        j, sign, gain = _steepest_edge(edges, places, slopes, tau)
+        if j < 0:
+            return True
+        for k in range(p):
+            direction[k] = sign * edges[j, k]
+        combine_rows(Z, direction, moves)
+        n_kinks = _find_kinks(residuals, duals, moves, kinks, weights, rows)
+        n_crossed = _select(kinks, weights, rows, n_kinks, gain)
+        if n_crossed < 0:
+            return False
+        length, row = kinks[n_crossed], rows[n_crossed]
+        add_scaled(x, length, direction)
+        add_scaled(residuals, -length, moves)
+
+        for k in range(n_crossed + 1):
+            i = rows[k]
+            dual = 0.0 if i == row else (tau - 1.0 if duals[i] > 0 else tau)
+            _change_dual(Z, i, dual, duals, slopes)
+        if places[j] != _FREE:
+            _change_dual(Z, places[j], tau - (sign > 0), duals, slopes)
+        places[j], fitted[j], residuals[row] = row, near[row], 0.0
+        for k in range(p):
+            entering[k] = Z[k, row]
+            edges[j, k] = direction[k] / moves[row]
+        for k in range(p):
+            if k != j:
+                add_scaled(edges[k], -dot(edges[k], entering), edges[j])
+    return False
+
+
+@compiled
+def _steepest_edge(
+    edges: Floats, held: Indices, slopes: Floats, tau: float
+) -> tuple[int, float, float]:
+    """Its number or -1, its sign, and how fast the loss falls. Free directions go first."""
+    best, sign, gain, steepest, is_free = -1, 0.0, 0.0, -1.0, False
+    for j in range(len(held)):
+        is_free |= held[j] == _FREE
+    for j in range(len(held)):
+        if is_free and held[j] != _FREE:
+            continue
+        slope = dot(edges[j], slopes)
+        # Leaving a row costs 1 - tau on one side and tau on the other.
+        rate = abs(slope) if is_free else max(slope - (1.0 - tau), -slope - tau)
+        if is_free or rate > _FLAT:
+            steepness = rate * rate / dot(edges[j], edges[j])
+            if steepness > steepest:
+                best, sign, gain, steepest = j, 1.0 if slope > 0 else -1.0, rate, steepness
+    return best, sign, gain
+
+
+@compiled
+def _find_kinks(
+    residuals: Floats, duals: Floats, moves: Floats, kinks: Floats, weights: Floats, rows: Indices
+) -> int:
+    """List the rows that the fit moves towards: the step to each, and what it adds to the slope."""
+    n = np.uint64(0)
+    for i in range(len(moves)):
+        kinks[n], weights[n], rows[n] = residuals[i], moves[i], i
+        n += np.uint64(duals[i] * moves[i] > 0)
+    for k in range(n):
+        kinks[k], weights[k] = kinks[k] / weights[k], abs(weights[k])
+    return np.intp(n)
+
+
+@compiled
+def _select(values: Floats, weights: Floats, rows: Indices, n: int, need: float) -> int:
+    """Reorder the first n, and return the place at which the weights of the least reach `need`.
+
+    All before that place are no greater. It is -1 if the weights fall short.
+    """
+    low, high, one = np.uint64(0), np.uint64(n), np.uint64(1)
+    is_bracketed = False
+    while low < high:
+        # The answer is usually among the very least, so a low pivot discards the most.
+        pivot, step = values[low], (high - low) // np.uint64(2 if is_bracketed else 12) + one
+        for k in range(low, high, step):
+            pivot = min(pivot, values[k])
+        end, total = low, 0.0
+        for k in range(low, high):
+            if values[k] <= pivot:
+                total += weights[k]
+                _swap(values, weights, rows, k, end)
+                end += one
+        if end == low:
+            return -1  # a value is NaN
+        if total < need:
+            low, need = end, need - total
+            continue
+        for k in range(low, end):
+            if values[k] == pivot:
+                _swap(values, weights, rows, k, end - one)
+                break
+        if total - weights[end - one] < need or end - one == low:
+            return np.intp(end - one)
+        high, is_bracketed = end - one, True
+    return np.intp(high) if is_bracketed else -1
+
+
+@compiled
+def _swap(values: Floats, weights: Floats, rows: Indices, a: int, b: int) -> None:
+    values[a], values[b] = values[b], values[a]
+    weights[a], weights[b] = weights[b], weights[a]
+    rows[a], rows[b] = rows[b], rows[a]
+
+
+@compiled
+def _nearest(residuals: Floats, lengths: Floats, count: int) -> Indices:
+    """About so many rows, by their distance from the fit. All, if that is most of them."""
+    m, limit = len(residuals), np.inf
+    rows = np.empty(m + 1, np.intp)
+    if 3 * count < 2 * m:
+        stride = 1 + count // 64
+        distances, weights = np.empty(m // stride), np.empty(m // stride)
+        for k in range(len(weights)):
+            distances[k], weights[k] = abs(residuals[k * stride]) / lengths[k * stride], stride
+        limit = distances[_select(distances, weights, rows, len(weights), float(count))]
+    n = np.uint64(0)
+    for i in range(m):
+        rows[n] = i
+        n += np.uint64(not abs(residuals[i]) > limit * lengths[i])
+    return rows[:n]
+
+
+@compiled
+def _columns(Z: Floats, rows: Indices) -> Floats:
+    chosen = np.empty((len(Z), len(rows)))
+    for j in range(len(Z)):
+        for k in range(len(rows)):
+            chosen[j, k] = Z[j, np.uint64(rows[k])]
+    return chosen
+
+
+@compiled
+def _set_duals(
+    Z: Floats, residuals: Floats, tau: float, fitted: Indices, duals: Floats, slopes: Floats
+) -> None:
+    """Each row's dual by its side, with zero for the fitted ones, and the slopes Z @ duals."""
+    for i in range(len(duals)):
+        duals[i] = tau - (residuals[i] < 0)
+    for i in fitted:
+        if i != _FREE:
+            duals[i] = 0.0
+    for j in range(len(Z)):
+        slopes[j] = dot(Z[j], duals)
+
+
+@compiled
+def _change_dual(Z: Floats, row: int, dual: float, duals: Floats, slopes: Floats) -> None:
+    for j in range(len(Z)):
+        slopes[j] += (dual - duals[row]) * Z[j, row]
+    duals[row] = dual
+
+
+@compiled
+def _set_residuals(
+    Z: Floats, y: Floats, edges: Floats, fitted: Indices, x: Floats, residuals: Floats
+) -> None:
+    """Afresh, once x has been moved exactly onto the fitted rows."""
+    for j in range(2 * len(x)):
+        row = fitted[j % len(x)]
+        if row != _FREE:
+            miss = y[row]
+            for k in range(len(x)):
+                miss -= x[k] * Z[k, row]
+            add_scaled(x, miss, edges[j % len(x)])
+    combine_rows(Z, x, residuals)
+    for i in range(len(y)):
+        residuals[i] = y[i] - residuals[i]
+    for row in fitted:
+        if row != _FREE:
+            residuals[row] = 0.0
+
+
+@compiled
+def _complete_duals(
+    Z: Floats, tau: float, edges: Floats, fitted: Indices, slopes: Floats, duals: Floats
+) -> None:
+    """Give the fitted rows the duals that cancel the slopes, as far as their bounds allow."""
+    for j in range(2 * len(fitted)):
+        row, edge = fitted[j % len(fitted)], edges[j % len(fitted)]
+        dual = min(max(duals[row] - dot(edge, slopes), tau - 1.0), tau)
+        _change_dual(Z, row, dual, duals, slopes)
