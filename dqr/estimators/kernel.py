@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
+from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset
 from dqr.engine.numbering import count_rows
 from dqr.estimators import by_column
@@ -32,6 +33,7 @@ from dqr.typing import Floats
 
 _TOL = 1e-9
 _MAX_ITER = 4 * exact.MAX_ITER  # orthogonal weights can take many refreshes
+_NAMED_BOOTSTRAPS = {"auto": Bootstrap(method="score"), "bootstrap": Bootstrap()}
 _PLOTTED_ROWS, _PLOTTED_STEPS = 3000, 200
 
 
@@ -58,9 +60,10 @@ class KernelQuantileRegression(IntervalMixin):
         most of their bias.
     n_landmarks : "auto" or int
         The most to use. Fewer are used if they explain the kernel to rounding. "auto" is exact up
-        to 500 rows, and takes at most 500 landmarks.
-    inference : "bootstrap" or Bootstrap, optional
-        For `quantile_interval`. Its methods here are "weighted", "pairs" and "score".
+        to 500 rows, and takes at most 500 landmarks, or 1,000 if short length scales need them.
+    inference : "auto", "bootstrap" or Bootstrap, optional
+        For `quantile_interval`. Its methods here are "weighted", "pairs" and "score". "auto" is
+        the score bootstrap, which needs no refits.
     formula, fit_intercept, missing, device, tol, max_iter
         As for `QuantileRegression`. `max_iter` also limits the refreshes of KBOQR's weights.
     random_state : int, Generator, RandomState or None
@@ -145,7 +148,7 @@ class KernelQuantileRegression(IntervalMixin):
             sample = Pilot.draw(data, n_rows, _PLOTTED_ROWS, seed=0)
         x, points = sample.X[:, j], np.tile(sample.centre, (_PLOTTED_STEPS, 1))
         points[:, j] = grid = np.linspace(x.min(), x.max(), _PLOTTED_STEPS)
-        line, order = Pilot(points, grid, grid, sample.intercept).block.X, np.argsort(self._taus)
+        line, order = Matrix.of(points, sample.intercept), np.argsort(self._taus)
         values, bands = self._curves.predict(line, grid), None
         if self._covariance is not None:
             bands = self._band(level)(line, grid).reshape(len(order), 2, -1)[order]
@@ -172,15 +175,17 @@ class KernelQuantileRegression(IntervalMixin):
                 "limit grows with the Dask setting 'dqr.memory.client'."
             )
         if self._bootstrap() is None and clustered:
-            raise ValueError("groups affects only the bands, so pass inference='bootstrap' too.")
+            raise ValueError("groups affects only the bands, so pass inference='auto' too.")
 
     def _bootstrap(self) -> Bootstrap | None:
-        method = Bootstrap() if self.inference == "bootstrap" else self.inference
+        method = self.inference
+        if isinstance(method, str):
+            method = _NAMED_BOOTSTRAPS.get(method, method)
         if method is None or (isinstance(method, Bootstrap) and method.method != "blb"):
             return method
         raise ValueError(
-            f"inference={method!r} does not apply to a kernel model. Use 'bootstrap', or "
-            "Bootstrap with the method 'weighted', 'pairs' or 'score'."
+            f"inference={method!r} does not apply to a kernel model. Use 'auto', "
+            "'bootstrap', or Bootstrap with the method 'weighted', 'pairs' or 'score'."
         )
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
@@ -257,13 +262,12 @@ class KernelQuantileRegression(IntervalMixin):
     def _band(self, level: float) -> Any:
         check_is_fitted(self)
         if (covariance := self._covariance) is None:
-            raise AttributeError("Bands need a fit with inference='bootstrap'.")
+            raise AttributeError("Bands need a fit with inference='auto'.")
         return partial(
             band_tile,
-            nystrom=self._curves.nystrom,
-            params=self._curves.params,
+            curves=self._curves,
             roots=covariance.roots,
-            multiples=covariance.critical_values(level, uniform=False),
+            multiples=covariance.critical_values(level, uniform=False).max(axis=1),
         )
 
     def _facts(self) -> dict[str, str]:

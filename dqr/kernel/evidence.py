@@ -9,6 +9,8 @@ Like GCV it needs only the eigenvalues of an m x m matrix, but it varies far les
 Lambda is averaged over a grid, by its likelihood.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -17,17 +19,20 @@ from dqr.kernel.pilot import Pilot
 from dqr.typing import Floats
 
 _JITTER = 1e-8
-_LOG_RIDGES = np.arange(-14.0, 10.0, 0.25)
+_FAR = 3000.0  # length scales, beyond which a kernel's rounding would pass the jitter
+_LOG_RIDGES = np.arange(-22.0, 10.0, 0.25)
 _RIDGES = np.exp(_LOG_RIDGES)
 # The prior of log lambda is a t distribution, whose heavy tails let the data overrule it.
 _USUAL_LOG_RIDGE, _LOG_RIDGE_SD = -2.0, 1.2
 
 
 class Smoother:
-    """For rows `x` and landmarks `z`, both in length scales."""
+    """For rows `x` and landmarks `z`, both in length scales. `noise` is each row's, relatively."""
 
-    def __init__(self, pilot: Pilot, x: Floats, z: Floats) -> None:
-        self.pilot, self.x, self.z, self.roots = pilot, x, z, np.sqrt(pilot.w)[:, None]
+    def __init__(self, pilot: Pilot, x: Floats, z: Floats, noise: Floats) -> None:
+        x, z = np.clip(x, -_FAR, _FAR), np.clip(z, -_FAR, _FAR)
+        self.noise, self.w = noise, pilot.own_weights / noise**2
+        self.pilot, self.x, self.z, self.roots = pilot, x, z, np.sqrt(self.w)[:, None]
         self.kernel, self.inner = gaussian_kernel(x, z), gaussian_kernel(z, z)
         whitening = lapack.dtrtri(lapack.dpotrf(self.inner + _JITTER * np.eye(len(z)))[0])[0]
         self.features = self.centred(self.kernel @ whitening)
@@ -35,10 +40,14 @@ class Smoother:
         self.values = np.maximum(values, 0.0)
         self.to_duals = whitening @ self.vectors
 
+    @cached_property
+    def squares(self) -> Floats:
+        """Of the features along their eigenvectors."""
+        return (self.features @ self.vectors) ** 2
+
     def centred(self, columns: Floats) -> Floats:
         """Less their means if there is an intercept, and times the roots of the weights."""
-        w = self.pilot.w
-        centred = columns - self.pilot.intercept * (w @ columns) / w.sum()
+        centred = columns - self.pilot.intercept * (self.w @ columns) / self.w.sum()
         centred *= self.roots
         return centred
 
@@ -48,7 +57,7 @@ class Evidence:
 
     def __init__(self, smoother: Smoother, responses: Floats) -> None:
         self._smoother, self._y = smoother, smoother.centred(responses)
-        self._n = max(smoother.pilot.w.sum() - smoother.pilot.intercept, 1.0)
+        self._n = max(smoother.pilot.own_weights.sum() - smoother.pilot.intercept, 1.0)
         self._along = self._y.T @ smoother.features @ smoother.vectors
         self._inverses = 1 / (smoother.values + _RIDGES[:, None])
         total = (self._y**2).sum(axis=0)[:, None]
@@ -68,12 +77,17 @@ class Evidence:
         logs = np.log(self._squares / self._n) - _LOG_RIDGES
         return np.exp((self._chances * logs).sum(axis=1))
 
-    def residuals(self) -> tuple[Floats, Floats]:
-        """Of the first response, with the rows' leverages."""
+    def residuals(self) -> Floats:
+        """(responses, rows)."""
+        smoother, fits = self._smoother, self._chances @ self._inverses * self._along
+        return ((self._y - smoother.features @ (smoother.vectors @ fits.T)) / smoother.roots).T
+
+    def leverages(self) -> Floats:
+        """Of the rows, in the first response's fit."""
         smoother, inverses = self._smoother, self._chances[0] @ self._inverses
-        rotated, w = smoother.features @ smoother.vectors, smoother.pilot.w
-        residuals = (self._y[:, 0] - rotated @ (inverses * self._along[0])) / smoother.roots[:, 0]
-        return residuals, rotated**2 @ inverses + smoother.pilot.intercept * w / w.sum()
+        return (
+            smoother.squares @ inverses + smoother.pilot.intercept * smoother.w / smoother.w.sum()
+        )
 
     def gradient(self) -> Floats:
         """Of `cost`, in the logarithm of each length scale."""

@@ -13,12 +13,16 @@ from dqr.typing import Array, Floats
 
 
 def gaussian_kernel(x: Array, z: Floats) -> Array:
-    """exp(-|x - z|^2 / 2) for each pair of rows. One product makes the whole exponent."""
+    return namespace(x).exp(log_kernel(x, z))
+
+
+def log_kernel(x: Array, z: Floats) -> Array:
+    """-|x - z|^2 / 2 for each pair of rows, from one product."""
     xp = namespace(x)
     squares = xp.sum(x * x, axis=1, keepdims=True)
     left = xp.concat([x, squares, xp.ones_like(squares)], axis=1)
     right = np.vstack([z.T, np.full(len(z), -0.5), -0.5 * (z * z).sum(axis=1)])
-    return xp.exp(product(left, asarray_like(right, x)))
+    return product(left, asarray_like(right, x))
 
 
 class Nystrom(NamedTuple):
@@ -57,11 +61,25 @@ class Nystrom(NamedTuple):
         return block._replace(X=X._replace(forms=(Dense(values),)))
 
 
+class Unseen(NamedTuple):
+    """By fit, the variances of what no coefficient stands for, and so no replicate shows."""
+
+    prior: Floats  # of the curve far from all landmarks
+    misfit: Floats  # of a curve that is left in the residuals
+
+    def variances(self, features: Array) -> Array:
+        """(fits, rows)."""
+        xp, (prior, misfit) = namespace(features), (asarray_like(v, features) for v in self)
+        unexplained = xp.maximum(1 - xp.sum(features * features, axis=1), 0.0)
+        return prior[:, None] * unexplained + misfit[:, None]
+
+
 class KernelCurves(NamedTuple):
     params: Floats  # (fits, the intercept if any and the features)
     nystrom: Nystrom
     error_ratios: Floats  # by column
     uncorrected: Floats | None = None  # the fits to the data as it is, if `params` extrapolates
+    unseen: Unseen | None = None  # for a fit with bands
 
     def take(self, k: int) -> Self:
         return type(self)(self.params[k : k + 1], self.nystrom, self.error_ratios)

@@ -10,21 +10,22 @@ from dqr.blocks.block import Block
 from dqr.engine.dataset import Dataset, MemoryDataset
 from dqr.inference.methods import Bootstrap
 from dqr.kernel import bands, orthogonal, simex
-from dqr.kernel.features import KernelCurves, Nystrom
+from dqr.kernel.features import KernelCurves, Nystrom, Unseen
 from dqr.kernel.gcv import gcv
 from dqr.kernel.hyperparameters import tune
 from dqr.kernel.landmarks import make_nystrom
 from dqr.kernel.pilot import Pilot
-from dqr.kernel.ridge import Ridge
+from dqr.kernel.ridge import Ridge, damping
 from dqr.kernel.row_functions import with_leverage
 from dqr.losses import Check
 from dqr.solvers.problem import Solution
 from dqr.solvers.summary import Columns, DataSummary, summarise
-from dqr.solvers.tuning import KERNEL_PILOT_ROWS
+from dqr.solvers.tuning import KERNEL_PILOT_ROWS, max_columns
 from dqr.typing import Floats
 
-_MOST_LANDMARKS = 500  # unless more are asked for
+_MOST_LANDMARKS = 500  # unless more are asked for; short length scales may double it
 _UNEXPLAINED_ROWS = 1e-3  # what automatic landmarks may leave of the kernel's trace
+_UNEXPLAINED_RIDGE = 1e-2  # and of the ridge, since a weak one lets even a faint feature matter
 _ERROR_SHARES = (0.0, 0.03, 0.1, 0.3)  # of each column's variance, for GCV to choose from
 
 
@@ -58,16 +59,21 @@ def fit(data: Dataset, columns: Columns, settings: Settings) -> Fit:
     )
     summary = summarise(data, columns)
     n_rows, weight, weight_squares, *_ = summary.moments
-    pilot = Pilot.draw(data, n_rows, max(KERNEL_PILOT_ROWS, 4 * (n_landmarks or 0)), seed)
+    pilot = Pilot.draw_widely(data, summary, max(KERNEL_PILOT_ROWS, 4 * (n_landmarks or 0)), seed)
+    most = n_landmarks or _MOST_LANDMARKS
     if alphas is None or length_scales is None or ratios is None:
-        effort = min(int(np.clip(2 * np.sqrt(n_rows), 64, 200)), n_landmarks or _MOST_LANDMARKS)
-        tuning = tune(pilot, taus, length_scales, effort, seed)
-        length_scales = tuning.length_scales
+        limit = n_landmarks or max(min(2 * most, max_columns()), most)
+        tuning = tune(pilot, taus, length_scales, limit, seed)
+        length_scales, most = (
+            tuning.length_scales,
+            min(max(most, 5 * tuning.n_landmarks // 4), limit),
+        )
         if alphas is None:
             alphas = tuning.penalties[None] * weight_squares / weight**2
 
-    enough = 0.0 if n_landmarks or n_rows <= _MOST_LANDMARKS else _UNEXPLAINED_ROWS / n_rows
-    nystrom = make_nystrom(pilot, length_scales, n_landmarks or _MOST_LANDMARKS, enough, seed)
+    takes_all = n_landmarks or n_rows <= _MOST_LANDMARKS
+    enough = min(_UNEXPLAINED_ROWS / n_rows, _UNEXPLAINED_RIDGE * damping(pilot, alphas))
+    nystrom = make_nystrom(pilot, length_scales, most, 0.0 if takes_all else enough, seed)
     pose = partial(Ridge.of, nystrom, pilot=pilot, limits=(tol, max_iter), seed=seed)
     if ratios is None:
         on_pilot = partial(pose, taus, tuning.penalties / pilot.w.sum())
@@ -94,8 +100,8 @@ def _plain(
     curves = _curves(solutions, ridge.nystrom, np.zeros(pilot.X.shape[1]))
     if bootstrap is None:
         return Fit(ridge, curves, solutions, _no_replicates(curves))
-    deviations = bands.deviations(ridge, curves.params, pilot, bootstrap, features)
-    return Fit(ridge, curves, solutions, deviations)
+    deviations, unseen = bands.uncertainty(ridge, curves.params, pilot, bootstrap, features)
+    return Fit(ridge, curves._replace(unseen=unseen), solutions, deviations)
 
 
 def _with_orthogonal_weights(
@@ -107,10 +113,12 @@ def _with_orthogonal_weights(
     curves = _curves(solutions, ridge.nystrom, ratios)
     if bootstrap is None:
         return Fit(ridge, curves, solutions, _no_replicates(curves))
-    deviations = []
+    parts = []
     for k, one in enumerate(ridges):
         features = one.featurise(data.view(curves.take(k).orthogonally_weighted))
-        deviations.append(bands.deviations(one, curves.params[[k]], pilot, bootstrap, features))
+        parts.append(bands.uncertainty(one, curves.params[[k]], pilot, bootstrap, features))
+    deviations, unseen = zip(*parts, strict=True)
+    curves = curves._replace(unseen=Unseen(*np.concatenate(unseen, axis=1)))
     return Fit(ridge, curves, solutions, np.concatenate(deviations, axis=1))
 
 

@@ -23,7 +23,7 @@ def make_nystrom(
     """It stops early once the mean unexplained share is under `enough`."""
     centre = pilot.centre
     x = (pilot.X - centre) / length_scales
-    rows, factor = pivots(x, pilot.w, most, enough, seed)
+    rows, factor = pivots(x, pilot.own_weights, most, enough, seed)
     return Nystrom(centre, length_scales, x[rows], lapack.dtrtri(np.triu(factor))[0])
 
 

@@ -1,5 +1,6 @@
 """The rows from which landmarks and automatic settings come."""
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,8 +10,11 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset
 from dqr.engine.numbering import collect, pilot_rows
+from dqr.kernel.remote import Remoteness
 from dqr.solvers.sample import Sample
-from dqr.typing import Floats
+from dqr.solvers.summary import DataSummary
+from dqr.solvers.tuning import KERNEL_REMOTE_ROWS
+from dqr.typing import Floats, Indices
 
 
 class Pilot(NamedTuple):
@@ -18,14 +22,40 @@ class Pilot(NamedTuple):
     y: Floats
     w: Floats  # they add up to the effective number of rows
     intercept: bool
+    counts: Floats  # how many rows of the data each stands for, which `w` includes
+
+    @classmethod
+    def of(cls, X: Floats, y: Floats, w: Floats, intercept: bool, counts: Floats) -> Self:
+        w = _effective(w * counts)
+        return cls(np.ascontiguousarray(X[:, intercept:]), y, w, intercept, counts)
 
     @classmethod
     def draw(cls, data: Dataset, n_rows: int, size: int, seed: int) -> Self:
-        """From all through numbered data, whatever its partitions."""
-        blocks = collect(data, pilot_rows(n_rows, size, derive_seed(seed, "pilot")))
-        (X, y, w, *_), intercept = Sample.whole(blocks), blocks[0].X.intercept
-        w = w / w.max()
-        return cls(np.ascontiguousarray(X[:, intercept:]), y, w * w.sum() / (w @ w), intercept)
+        """Evenly from all through numbered data, whatever its partitions."""
+        X, y, w, intercept = _even_rows(data, n_rows, size, seed)
+        return cls.of(X, y, w, intercept, np.full(len(y), n_rows / len(y)))
+
+    @classmethod
+    def draw_widely(cls, data: Dataset, summary: DataSummary, size: int, seed: int) -> Self:
+        """Like `draw`, but remote rows are a stratum of their own, which takes one more pass."""
+        if (n_rows := summary.moments.n_rows) <= size:
+            return cls.draw(data, n_rows, size, seed)
+        X, y, w, intercept = _even_rows(data, n_rows, size, seed)
+        seed = derive_seed(seed, "remote")
+        measure = Remoteness.of(X[:, intercept:], summary.sd[intercept:], n_rows, seed)
+        drawn = data.reduce_rows(partial(measure.draw, capacity=KERNEL_REMOTE_ROWS, seed=seed))
+        remote = drawn.drain()
+        remote = remote.take(np.argsort(remote.key))
+        chances = np.minimum(remote.vectors["remoteness"] * drawn.limit, 1.0)
+        near = measure.of_rows(X[:, intercept:]) <= measure.threshold
+        even = X[near], y[near], w[near], np.full(near.sum(), n_rows / size)
+        X, y, w, counts = map(np.concatenate, zip(even, (*remote[:3], 1 / chances), strict=True))
+        return cls.of(X, y, w, intercept, counts)
+
+    @property
+    def own_weights(self) -> Floats:
+        """For what is conditional on x, and so needs no allowance for how the rows were drawn."""
+        return _effective(self.w / self.counts)
 
     @property
     def block(self) -> Block:
@@ -36,10 +66,17 @@ class Pilot(NamedTuple):
         return np.median(self.X, axis=0)
 
     @property
+    def middle(self) -> float:
+        """The median of y, or 0 without an intercept."""
+        return float(self.quantiles(self.y, [0.5])[0]) * self.intercept
+
+    @property
     def spreads(self) -> Floats:
         """Each column's standard deviation, tamed for outliers and dummies; 0 if it is constant."""
-        low, high = np.quantile(self.X, [0.02, 0.98], axis=0)
-        sd = np.clip(self.X - low, 0, high - low).std(axis=0)
+        low, high = np.transpose([self.quantiles(column, [0.02, 0.98]) for column in self.X.T])
+        tamed = np.clip(self.X - low, 0, high - low)
+        tamed -= np.average(tamed, axis=0, weights=self.w)
+        sd = np.sqrt(np.average(tamed**2, axis=0, weights=self.w))
         least, most = self.X.min(axis=0), self.X.max(axis=0)
         has_two_values = np.all((least == self.X) | (most == self.X), axis=0)
         return np.where(has_two_values | (sd == 0), (most - least) / 2, sd)
@@ -54,3 +91,25 @@ class Pilot(NamedTuple):
         sizes = np.abs(deviations)
         tied = np.average(sizes <= 1e-9 * self.quantiles(sizes, [0.9])[0], weights=self.w)
         return 1.4826 * float(self.quantiles(sizes, [(1 + tied) / 2])[0])
+
+
+def distinct_rows(x: Floats) -> tuple[Indices, Indices]:
+    """The first row of each kind, and the kind of each row. The columns must be of like size."""
+    # One random combination tells rows apart, and is far quicker to sort than whole rows.
+    mixed = (x * np.random.default_rng(0).random(x.shape[1])).sum(axis=1)
+    return np.unique(mixed, return_index=True, return_inverse=True)[1:]
+
+
+def _even_rows(
+    data: Dataset, n_rows: int, size: int, seed: int
+) -> tuple[Floats, Floats, Floats, bool]:
+    """X, y and w, and whether X starts with an intercept."""
+    blocks = collect(data, pilot_rows(n_rows, size, derive_seed(seed, "pilot")))
+    X, y, w, *_ = Sample.whole(blocks)
+    return X, y, w, blocks[0].X.intercept
+
+
+def _effective(w: Floats) -> Floats:
+    """Scaled to add up to the effective number of rows."""
+    w = w / w.max()
+    return w * w.sum() / (w @ w)

@@ -60,9 +60,7 @@ class Ridge(NamedTuple):
             mean=features.mean,
             sd=features.sd,
         )
-        middle = float(pilot.quantiles(pilot.y, [0.5])[0]) * pilot.intercept
-        damping = alphas.min() * pilot.scale(pilot.y - middle)
-        leverage = _sketched_leverage(block.X.dense(block.y), pilot.w, damping, seed)
+        leverage = _sketched_leverage(block.X.dense(block.y), pilot.w, damping(pilot, alphas), seed)
         return cls(nystrom, taus, alphas, summary._replace(leverage=leverage), *limits, seed)
 
     def take(self, k: int) -> Self:
@@ -113,6 +111,11 @@ class Ridge(NamedTuple):
         """`map_fits`, with no more side by side than leaves each room for twice these columns."""
         room = tuning.fits_at_once(2 * len(self.summary.mean) + 10)
         return map_fits(data, jobs, self.summary.n_bytes, room)
+
+
+def damping(pilot: Pilot, alphas: Floats) -> float:
+    """About the least ridge, on the scale of the features' mean squares."""
+    return float(alphas.min()) * pilot.scale(pilot.y - pilot.middle)
 
 
 def _sketched_leverage(X: Floats, w: Floats, damping: float, seed: int) -> SketchedLeverage:

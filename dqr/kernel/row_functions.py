@@ -10,8 +10,7 @@ from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed, row_uniforms
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
-from dqr.kernel.features import Nystrom
-from dqr.passes.evaluate import interval_tile
+from dqr.kernel.features import KernelCurves, Nystrom
 from dqr.passes.leverage import SketchedLeverage
 from dqr.typing import Array, Floats
 
@@ -64,10 +63,17 @@ class IrlsWeights(NamedTuple):
 
 
 def band_tile(
-    X: Matrix, like: Array, nystrom: Nystrom, params: Floats, roots: Floats, multiples: Floats
+    X: Matrix, like: Array, curves: KernelCurves, roots: Floats, multiples: Floats
 ) -> Array:
-    """Each fit's lower and upper end."""
-    xp, known = namespace(like), np.zeros(params.shape, dtype=bool)
-    tiles = nystrom.matrix(X, like).tiles(like)
-    ends = [interval_tile(tile, like, params, roots, multiples, known) for _, tile in tiles]
+    """Each fit's lower and upper end, at its multiple of the standard error."""
+    xp, ends = namespace(like), []
+    params, factors = asarray_like(curves.params, like), asarray_like(roots.mT, like)
+    for _, tile in curves.nystrom.matrix(X, like).tiles(like, len(roots) * roots.shape[1] // 4):
+        features, fitted = tile.dense(like), tile.matvec(params)
+        variances = xp.sum((features @ factors) ** 2, axis=2)
+        if curves.unseen is not None:
+            variances += curves.unseen.variances(features[:, int(X.intercept) :])
+        margins = xp.sqrt(variances) * asarray_like(multiples[:, None], like)
+        both = xp.stack([fitted - margins, fitted + margins], axis=1)
+        ends.append(xp.reshape(both, (-1, tile.n_rows)))
     return xp.concat(ends, axis=1)

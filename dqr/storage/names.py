@@ -11,7 +11,7 @@ from dqr.data.estimable import Aliasing
 from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
-from dqr.kernel.features import KernelCurves, Nystrom
+from dqr.kernel.features import KernelCurves, Nystrom, Unseen
 from dqr.losses import Check
 from dqr.passes.evaluate import Linear
 from dqr.storage.codec import Codec, record
@@ -38,6 +38,7 @@ CODECS: dict[str, Codec] = {
     # Fits
     "linear": record(Linear),
     "kernel curves": record(KernelCurves),
+    "unseen variances": record(Unseen),
     "nystrom": record(Nystrom),
     "check loss": record(Check),
     "covariance": record(Covariance),
