@@ -26,6 +26,7 @@ from dqr.typing import Floats
 _MOST_LANDMARKS = 500  # unless more are asked for; short length scales may double it
 _UNEXPLAINED_ROWS = 1e-3  # what automatic landmarks may leave of the kernel's trace
 _UNEXPLAINED_RIDGE = 1e-2  # and of the ridge, since a weak one lets even a faint feature matter
+_LOST_FREEDOM = 0.05  # costs normal noise's median 2% of a degree of freedom for each landmark
 _ERROR_SHARES = (0.0, 0.03, 0.1, 0.3)  # of each column's variance, for GCV to choose from
 
 
@@ -71,9 +72,15 @@ def fit(data: Dataset, columns: Columns, settings: Settings) -> Fit:
         if alphas is None:
             alphas = tuning.penalties[None] * weight_squares / weight**2
 
-    takes_all = n_landmarks or n_rows <= _MOST_LANDMARKS
-    enough = min(_UNEXPLAINED_ROWS / n_rows, _UNEXPLAINED_RIDGE * damping(pilot, alphas))
-    nystrom = make_nystrom(pilot, length_scales, most, 0.0 if takes_all else enough, seed)
+    enough: Floats | float
+    if n_landmarks or n_rows <= _MOST_LANDMARKS:
+        enough = 0.0
+    elif settings.alphas is None:
+        # This ridge suits the data, so features that it would hold at zero can be left out.
+        enough = _LOST_FREEDOM * alphas.min() * tuning.noise * np.arange(most)
+    else:
+        enough = min(_UNEXPLAINED_ROWS / n_rows, _UNEXPLAINED_RIDGE * damping(pilot, alphas))
+    nystrom = make_nystrom(pilot, length_scales, most, enough, seed)
     pose = partial(Ridge.of, nystrom, pilot=pilot, limits=(tol, max_iter), seed=seed)
     if ratios is None:
         on_pilot = partial(pose, taus, tuning.penalties / pilot.w.sum())

@@ -18,16 +18,18 @@ _NULL = 1e-11  # of a row's kernel with itself
 
 
 def make_nystrom(
-    pilot: Pilot, length_scales: Floats, most: int, enough: float, seed: int
+    pilot: Pilot, length_scales: Floats, most: int, enough: Floats | float, seed: int
 ) -> Nystrom:
-    """It stops early once the mean unexplained share is under `enough`."""
+    """It stops once the mean unexplained share is under `enough`, which may go by the count."""
     centre = pilot.centre
     x = (pilot.X - centre) / length_scales
     rows, factor = pivots(x, pilot.own_weights, most, enough, seed)
     return Nystrom(centre, length_scales, x[rows], lapack.dtrtri(np.triu(factor))[0])
 
 
-def pivots(x: Floats, w: Floats, most: int, enough: float, seed: int) -> tuple[Indices, Floats]:
+def pivots(
+    x: Floats, w: Floats, most: int, enough: Floats | float, seed: int
+) -> tuple[Indices, Floats]:
     """The chosen rows, and the upper Cholesky factor of their kernel."""
     # Far from the centre, `gaussian_kernel` has fewer digits with which to tell rows apart.
     floors = _NULL + 1e3 * EPS * (x * x).sum(axis=1)
@@ -36,9 +38,10 @@ def pivots(x: Floats, w: Floats, most: int, enough: float, seed: int) -> tuple[I
     columns, shares = np.ascontiguousarray(x.T), w / w.sum()
     factor, unexplained = np.empty((min(most, len(x)), len(x))), np.ones(len(x))
     rows: list[int] = []
+    limits = np.broadcast_to(enough, most)
     for k, draw in enumerate(np.random.default_rng(derive_seed(seed)).random(len(factor))):
         chances = np.cumsum(shares * unexplained * (unexplained > floors))
-        if chances[-1] <= enough:
+        if chances[-1] <= limits[k]:
             break
         rows.append(row := int(np.searchsorted(chances, draw * chances[-1], side="right")))
         kernel = np.exp(-0.5 * ((columns - columns[:, row, None]) ** 2).sum(axis=0))
