@@ -36,6 +36,8 @@ BENCHMARKS = {
     "default-alpha": penalised.default_alpha,
     "smooth": smooth.run,
     "kernel": kernel.run,
+    "kernel-length-scales": kernel.length_scales,
+    "kernel-bands": kernel.bands,
     "noisy-inputs": kernel.noisy_inputs,
     "gpu": gpu.run,
     "start-up": start_up.run,

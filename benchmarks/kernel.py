@@ -93,6 +93,73 @@ def tables():
         print(f"at most {most:.2f}", verdict(1.25, most <= 1.25))
 
 
+def cycles(n_cycles, rng, n=20_000):
+    """Like the next two, it returns X, y, some points, and the true median at those."""
+    X, points = rng.uniform(0, n_cycles, (n, 1)), rng.uniform(0, n_cycles, (2000, 1))
+    y = np.sin(2 * np.pi * X[:, 0]) + 0.2 * rng.standard_normal(n)
+    return X, y, points, np.sin(2 * np.pi * points[:, 0])
+
+
+def rare_level(rng, n=400_000):
+    X = pd.DataFrame({"x": rng.uniform(-3, 3, n), "g": rng.choice(["a", "b"], n)})
+    X.loc[rng.choice(n, 30, replace=False), "g"] = "rare"
+    y = np.sin(X.x) + 10 * (X.g == "rare") + 0.3 * rng.standard_normal(n)
+    points = pd.DataFrame({"x": np.linspace(-3, 3, 25), "g": "rare"})
+    return X, y, points, np.sin(points.x.to_numpy()) + 10
+
+
+def far_end(rng, n=20_000):
+    """The points are the five largest x, and the largest comes last."""
+    X = rng.lognormal(0, 1.5, (n, 1))
+    points = np.sort(X, axis=0)[-5:]
+    return X, X[:, 0] + rng.standard_normal(n), points, points[:, 0]
+
+
+def rmse(model, X, y, points, truth):
+    return np.sqrt(np.mean((np.asarray(model.fit(X, y).predict(points)) - truth) ** 2))
+
+
+def length_scales(n_repeats=3, grid=(0.2, 0.3, 0.4, 0.55, 0.75)):
+    """The rival knows the truth, and takes for each data set the best of a grid, in cycles."""
+    print(f"\nkernel length scales: RMSE by default and at best, {n_repeats} sets of 20,000 rows")
+    models = [dqr.KernelQuantileRegression(length_scale=each) for each in ("auto", *grid)]
+    for n_cycles in (1, 3, 10, 30, 60, 100):
+        sets = (cycles(n_cycles, np.random.default_rng(seed)) for seed in range(n_repeats))
+        errors = np.array([[rmse(model, *data) for model in models] for data in sets])
+        default, best = errors[:, 0], errors[:, 1:].min(axis=1)
+        ratio, most = default.mean() / best.mean(), (default / best).max()
+        print(
+            f"  {n_cycles:3} cycles  {default.mean():.4f}  {best.mean():.4f}  {ratio:.2f}x,",
+            f"at most {most:.2f}x",
+            verdict("1.5x", most <= 1.5),
+            flush=True,
+        )
+
+
+def bands():
+    cases = {
+        "30 cycles": (partial(cycles, 30), 10),
+        "a 30-row level": (rare_level, 30),
+        "the far end": (far_end, 60),
+    }
+    print("\nkernel bands: how often the 95% bands of inference='auto' hold the median")
+    for name, (draw, n_repeats) in cases.items():
+        scores = []
+        for seed in range(n_repeats):
+            X, y, points, truth = draw(np.random.default_rng(seed))
+            model = dqr.KernelQuantileRegression(inference="auto", random_state=seed).fit(X, y)
+            low, high = np.asarray(model.quantile_interval(points)).T
+            covered, errors = (low < truth) & (truth < high), (low + high) / 2 - truth
+            scores.append([covered.mean(), covered[-1], np.mean(errors**2), np.median(high - low)])
+        share, last, square, width = np.mean(scores, axis=0)
+        print(
+            f"  {name:15} {n_repeats} sets  {share:.1%}",
+            verdict("88%", share >= 0.88),
+            f" last point {last:.1%}, RMSE {np.sqrt(square):.3f}, median width {width:.3f}",
+            flush=True,
+        )
+
+
 def dose_response(n, rng):
     x = rng.normal(0, 1.2, n)
     return x[:, None], 3 / (1 + np.exp(-2 * x))
