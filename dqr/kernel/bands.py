@@ -9,7 +9,7 @@ Resampling alone would be surest where there is least data, since it misses four
 - Away from the landmarks there are no features to vary, and the curve has the prior's variance.
 - The residuals may hold a curve that is too fast for the kernel.
 
-The last two are `Unseen`, and are added when a band is drawn.
+The last two are `ExtraVariance`, and are added when a band is drawn.
 """
 
 from functools import partial
@@ -24,7 +24,7 @@ from dqr.blocks.resampling import Resampler
 from dqr.engine.dataset import Dataset
 from dqr.inference.methods import Bootstrap
 from dqr.kernel.densities import LocalDensity
-from dqr.kernel.features import Unseen
+from dqr.kernel.features import ExtraVariance
 from dqr.kernel.misfit import find_misfit
 from dqr.kernel.pilot import Pilot
 from dqr.kernel.ridge import Ridge
@@ -52,7 +52,7 @@ class _Slopes(NamedTuple):
 
 def uncertainty(
     ridge: Ridge, params: Floats, pilot: Pilot, method: Bootstrap, features: Dataset
-) -> tuple[Floats, Unseen]:
+) -> tuple[Floats, ExtraVariance]:
     """The replicates about zero, as (replicates, fits, columns), and what they cannot show."""
     resampler, taus, p = Resampler.of(method.method, ridge.seed), ridge.taus, params.shape[1]
     keys, refits = resampler.keys(range(method.n_replicates)), method.method != "score"
@@ -81,7 +81,8 @@ def uncertainty(
         replicates += ridge.map(features, jobs)
 
     misfits = [_misfit(pilot, *each) for each in zip(residuals, taus, ties, strict=True)]
-    return replicates - replicates.mean(axis=0), Unseen(prior, np.array(misfits) / densities**2)
+    extra = ExtraVariance(prior, np.array(misfits) / densities**2)
+    return replicates - replicates.mean(axis=0), extra
 
 
 def _prior_variances(ridge: Ridge, params: Floats, densities: Floats, dfs: Floats) -> Floats:

@@ -61,7 +61,7 @@ class Nystrom(NamedTuple):
         return block._replace(X=X._replace(forms=(Dense(values),)))
 
 
-class Unseen(NamedTuple):
+class ExtraVariance(NamedTuple):
     """By fit, the variances of what no coefficient stands for, and so no replicate shows."""
 
     prior: Floats  # of the curve far from all landmarks
@@ -79,7 +79,7 @@ class KernelCurves(NamedTuple):
     nystrom: Nystrom
     error_ratios: Floats  # by column
     uncorrected: Floats | None = None  # the fits to the data as it is, if `params` extrapolates
-    unseen: Unseen | None = None  # for a fit with bands
+    extra: ExtraVariance | None = None  # for a fit with bands
 
     def take(self, k: int) -> Self:
         return type(self)(self.params[k : k + 1], self.nystrom, self.error_ratios)

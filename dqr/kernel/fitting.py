@@ -10,7 +10,7 @@ from dqr.blocks.block import Block
 from dqr.engine.dataset import Dataset, MemoryDataset
 from dqr.inference.methods import Bootstrap
 from dqr.kernel import bands, orthogonal, simex
-from dqr.kernel.features import KernelCurves, Nystrom, Unseen
+from dqr.kernel.features import ExtraVariance, KernelCurves, Nystrom
 from dqr.kernel.gcv import gcv
 from dqr.kernel.hyperparameters import tune
 from dqr.kernel.landmarks import make_nystrom
@@ -26,7 +26,7 @@ from dqr.typing import Floats
 _MOST_LANDMARKS = 500  # unless more are asked for; short length scales may double it
 _UNEXPLAINED_ROWS = 1e-3  # what automatic landmarks may leave of the kernel's trace
 _UNEXPLAINED_RIDGE = 1e-2  # and of the ridge, since a weak one lets even a faint feature matter
-_LOST_FREEDOM = 0.05  # costs normal noise's median 2% of a degree of freedom for each landmark
+_UNEXPLAINED_TUNED = 0.05  # or of a tuned ridge for each landmark, so the rest would fit little
 _ERROR_SHARES = (0.0, 0.03, 0.1, 0.3)  # of each column's variance, for GCV to choose from
 
 
@@ -65,10 +65,8 @@ def fit(data: Dataset, columns: Columns, settings: Settings) -> Fit:
     if alphas is None or length_scales is None or ratios is None:
         limit = n_landmarks or max(min(2 * most, max_columns()), most)
         tuning = tune(pilot, taus, length_scales, limit, seed)
-        length_scales, most = (
-            tuning.length_scales,
-            min(max(most, 5 * tuning.n_landmarks // 4), limit),
-        )
+        length_scales = tuning.length_scales
+        most = min(max(most, 5 * tuning.n_landmarks // 4), limit)
         if alphas is None:
             alphas = tuning.penalties[None] * weight_squares / weight**2
 
@@ -77,7 +75,7 @@ def fit(data: Dataset, columns: Columns, settings: Settings) -> Fit:
         enough = 0.0
     elif settings.alphas is None:
         # This ridge suits the data, so features that it would hold at zero can be left out.
-        enough = _LOST_FREEDOM * alphas.min() * tuning.noise * np.arange(most)
+        enough = _UNEXPLAINED_TUNED * alphas.min() * tuning.noise * np.arange(most)
     else:
         enough = min(_UNEXPLAINED_ROWS / n_rows, _UNEXPLAINED_RIDGE * damping(pilot, alphas))
     nystrom = make_nystrom(pilot, length_scales, most, enough, seed)
@@ -107,8 +105,8 @@ def _plain(
     curves = _curves(solutions, ridge.nystrom, np.zeros(pilot.X.shape[1]))
     if bootstrap is None:
         return Fit(ridge, curves, solutions, _no_replicates(curves))
-    deviations, unseen = bands.uncertainty(ridge, curves.params, pilot, bootstrap, features)
-    return Fit(ridge, curves._replace(unseen=unseen), solutions, deviations)
+    deviations, extra = bands.uncertainty(ridge, curves.params, pilot, bootstrap, features)
+    return Fit(ridge, curves._replace(extra=extra), solutions, deviations)
 
 
 def _with_orthogonal_weights(
@@ -124,8 +122,8 @@ def _with_orthogonal_weights(
     for k, one in enumerate(ridges):
         features = one.featurise(data.view(curves.take(k).orthogonally_weighted))
         parts.append(bands.uncertainty(one, curves.params[[k]], pilot, bootstrap, features))
-    deviations, unseen = zip(*parts, strict=True)
-    curves = curves._replace(unseen=Unseen(*np.concatenate(unseen, axis=1)))
+    deviations, extra = zip(*parts, strict=True)
+    curves = curves._replace(extra=ExtraVariance(*np.concatenate(extra, axis=1)))
     return Fit(ridge, curves, solutions, np.concatenate(deviations, axis=1))
 
 

@@ -1,6 +1,6 @@
 """Automatic length scales and alphas, from the pilot and without a single quantile fit.
 
-1. A robust mean curve gives responses that stand in for the quantiles.
+1. A robust mean curve gives a pseudo-response for each quantile.
 2. The length scales are the most probable under their `Evidence`, which also gives the variance
    s^2 of each curve.
 3. That search starts from long scales and few landmarks, to which a fast curve looks like noise.
@@ -21,7 +21,7 @@ from dqr.kernel.landmarks import pivots
 from dqr.kernel.misfit import find_misfit
 from dqr.kernel.noise import excess_noise
 from dqr.kernel.pilot import Pilot
-from dqr.kernel.stand_ins import RobustFit
+from dqr.kernel.pseudo_responses import RobustFit
 from dqr.typing import Floats
 
 IGNORED = 1e100  # the length scale of a column that does not vary
@@ -109,13 +109,13 @@ def tune(
     starts = np.outer(_TRIALS if searches else [0.0], np.ones(len(base)))
     trials = [_Candidate(logs, search.smoother(logs)) for logs in starts]
     fit = RobustFit.first(pilot, x, lambda responses: best_trial(responses).smoother)
-    logs, smoother = best_trial(fit.stand_ins(taus))
+    logs, smoother = best_trial(fit.pseudo_responses(taus))
     if searches:
-        logs = search.most_probable(fit.stand_ins(taus), logs, _MAX_EVALUATIONS)
-        fit = RobustFit.of(smoother := search.smoother(logs), fit.tamed)
+        logs = search.most_probable(fit.pseudo_responses(taus), logs, _MAX_EVALUATIONS)
+        fit = RobustFit.of(smoother := search.smoother(logs), fit.winsorised)
 
     for count in _FURTHER_LANDMARKS:
-        responses = fit.stand_ins(taus)
+        responses = fit.pseudo_responses(taus)
         if (widths := _missed_widths(smoother, responses[:, np.argsort(taus)])) is None:
             break
         # Either the length scales are too long, or the landmarks are too few for them.
@@ -127,14 +127,15 @@ def tune(
             break
         logs, smoother = restart
         search = search._replace(z=smoother.z * np.exp(logs))
-        fit = RobustFit.of(smoother, fit.tamed)
+        fit = RobustFit.of(smoother, fit.winsorised)
         if searches:
-            logs = search.most_probable(fit.stand_ins(taus), logs, _RESTART_EVALUATIONS)
-            fit = RobustFit.of(smoother := search.smoother(logs), fit.tamed)
+            logs = search.most_probable(fit.pseudo_responses(taus), logs, _RESTART_EVALUATIONS)
+            fit = RobustFit.of(smoother := search.smoother(logs), fit.winsorised)
 
     noise = max(pilot.scale(fit.residuals), 1e-4)
     sparsities = np.array([_sparsity(pilot, fit.residuals, noise, tau) for tau in taus])
-    signals = np.maximum(Evidence(smoother, fit.stand_ins(taus)).signal_variances, 1e-6 * noise**2)
+    evidence = Evidence(smoother, fit.pseudo_responses(taus))
+    signals = np.maximum(evidence.signal_variances, 1e-6 * noise**2)
     penalties = _EASING * taus * (1 - taus) * sparsities / signals / unit
     length_scales = np.where(spreads > 0, base * np.exp(logs), base)
     return Tuning(length_scales, penalties, noise * unit, len(smoother.z))

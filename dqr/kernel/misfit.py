@@ -1,4 +1,4 @@
-"""A quick test for a curve that is left in the residuals, at any length scale.
+"""A quick lack-of-fit test, for a curve that is left in the residuals, at any length scale.
 
 If a fit has missed nothing, the residuals of rows that share a cell of a grid are uncorrelated
 (Zheng, 1996). Grids of many widths are tried, along each column and along all at once. That takes
@@ -15,7 +15,7 @@ from dqr.typing import Floats, Indices
 
 _WIDTHS = 0.5 ** np.arange(11)  # in spreads, down to about one pilot row a cell
 _SLOTS = 2**15  # that cells are hashed to: eight for each pilot row, so that few collide
-_SIGNIFICANT = 5.0  # standard errors; in simulations, noise passed it on under 1% of data sets
+_SIGNIFICANT = 5.0  # standard errors; high, since the best of many grids is taken
 _NEARLY = 0.9  # of the best statistic; a discrete column ties on all widths under its step
 
 

@@ -10,10 +10,10 @@ from dqr.blocks.draws import derive_seed
 from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import Dataset
 from dqr.engine.numbering import collect, pilot_rows
-from dqr.kernel.remote import Remoteness
+from dqr.kernel.outlying import Outlyingness
 from dqr.solvers.sample import Sample
 from dqr.solvers.summary import DataSummary
-from dqr.solvers.tuning import KERNEL_REMOTE_ROWS
+from dqr.solvers.tuning import KERNEL_OUTLYING_ROWS
 from dqr.typing import Floats, Indices
 
 
@@ -37,19 +37,20 @@ class Pilot(NamedTuple):
 
     @classmethod
     def draw_widely(cls, data: Dataset, summary: DataSummary, size: int, seed: int) -> Self:
-        """Like `draw`, but remote rows are a stratum of their own, which takes one more pass."""
+        """Like `draw`, but outlying rows are a stratum of their own, which takes one more pass."""
         if (n_rows := summary.moments.n_rows) <= size:
             return cls.draw(data, n_rows, size, seed)
         X, y, w, intercept = _even_rows(data, n_rows, size, seed)
-        seed = derive_seed(seed, "remote")
-        measure = Remoteness.of(X[:, intercept:], summary.sd[intercept:], n_rows, seed)
-        drawn = data.reduce_rows(partial(measure.draw, capacity=KERNEL_REMOTE_ROWS, seed=seed))
-        remote = drawn.drain()
-        remote = remote.take(np.argsort(remote.key))
-        chances = np.minimum(remote.vectors["remoteness"] * drawn.limit, 1.0)
+        seed = derive_seed(seed, "outlying")
+        measure = Outlyingness.of(X[:, intercept:], summary.sd[intercept:], n_rows, seed)
+        drawn = data.reduce_rows(partial(measure.draw, capacity=KERNEL_OUTLYING_ROWS, seed=seed))
+        outlying = drawn.drain()
+        outlying = outlying.take(np.argsort(outlying.key))
+        chances = np.minimum(outlying.vectors["outlyingness"] * drawn.limit, 1.0)
         near = measure.of_rows(X[:, intercept:]) <= measure.threshold
         even = X[near], y[near], w[near], np.full(near.sum(), n_rows / size)
-        X, y, w, counts = map(np.concatenate, zip(even, (*remote[:3], 1 / chances), strict=True))
+        strata = even, (*outlying[:3], 1 / chances)
+        X, y, w, counts = map(np.concatenate, zip(*strata, strict=True))
         return cls.of(X, y, w, intercept, counts)
 
     @property

@@ -71,8 +71,8 @@ def band_tile(
     for _, tile in curves.nystrom.matrix(X, like).tiles(like, len(roots) * roots.shape[1] // 4):
         features, fitted = tile.dense(like), tile.matvec(params)
         variances = xp.sum((features @ factors) ** 2, axis=2)
-        if curves.unseen is not None:
-            variances += curves.unseen.variances(features[:, int(X.intercept) :])
+        if curves.extra is not None:
+            variances += curves.extra.variances(features[:, int(X.intercept) :])
         margins = xp.sqrt(variances) * asarray_like(multiples[:, None], like)
         both = xp.stack([fitted - margins, fitted + margins], axis=1)
         ends.append(xp.reshape(both, (-1, tile.n_rows)))

@@ -115,7 +115,7 @@ LEVERAGE_PILOT_ROWS = 2000  # gives each variance to within the factor of 2 that
 WIDTH_PILOT_ROWS = 3000  # gives a median absolute residual to about 2%
 ALPHA_PILOT_ROWS = 5000  # beyond this, the simulated gradient is as good as normal
 KERNEL_PILOT_ROWS = 4096  # eight rows for each of the 500 landmarks that "auto" usually allows
-KERNEL_REMOTE_ROWS = 512  # adds at most an eighth to the pilot, and so to the cost of tuning
+KERNEL_OUTLYING_ROWS = 512  # adds at most an eighth to the pilot, and so to the cost of tuning
 RESPONSE_PILOT_ROWS = 2**20  # gives the scale of y to about 0.1%
 
 

@@ -11,7 +11,7 @@ from dqr.data.estimable import Aliasing
 from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
-from dqr.kernel.features import KernelCurves, Nystrom, Unseen
+from dqr.kernel.features import ExtraVariance, KernelCurves, Nystrom
 from dqr.losses import Check
 from dqr.passes.evaluate import Linear
 from dqr.storage.codec import Codec, record
@@ -38,7 +38,7 @@ CODECS: dict[str, Codec] = {
     # Fits
     "linear": record(Linear),
     "kernel curves": record(KernelCurves),
-    "unseen variances": record(Unseen),
+    "extra variance": record(ExtraVariance),
     "nystrom": record(Nystrom),
     "check loss": record(Check),
     "covariance": record(Covariance),

@@ -1,4 +1,4 @@
-"""Responses whose mean curves are the quantile curves, so that least squares can tune those.
+"""Pseudo-responses, whose mean curves are the quantile curves, so that least squares can tune.
 
 A robust mean curve gives residuals r. If x moves the location and the spread of y, the mean of
 y + c |r| / mean |r| is the quantile, where c is that quantile of r.
@@ -23,21 +23,21 @@ class RobustFit(NamedTuple):
     """Huber's fit to a y whose middle is 0 and whose scale is 1."""
 
     pilot: Pilot
-    tamed: Floats  # y with its outliers pulled in to the curve
+    winsorised: Floats  # y with its outliers pulled in to the curve
     residuals: Floats  # of y itself, and enlarged by what fitting took from them
     noise: Floats  # each row's, relatively
 
     @classmethod
-    def of(cls, smoother: Smoother, tamed: Floats) -> Self:
-        """Three steps on from `tamed`."""
+    def of(cls, smoother: Smoother, winsorised: Floats) -> Self:
+        """Three steps on from `winsorised`."""
         pilot, noise = smoother.pilot, smoother.noise
         for _ in range(3):
-            evidence = Evidence(smoother, tamed[:, None])
-            fitted = tamed - evidence.residuals()[0]
+            evidence = Evidence(smoother, winsorised[:, None])
+            fitted = winsorised - evidence.residuals()[0]
             residuals = (pilot.y - fitted) / np.sqrt(np.maximum(1 - evidence.leverages(), 0.05))
             limit = _HUBER * pilot.scale(residuals / noise) * noise
-            tamed = fitted + np.clip(pilot.y - fitted, -limit, limit)
-        return cls(pilot, tamed, residuals, noise)
+            winsorised = fitted + np.clip(pilot.y - fitted, -limit, limit)
+        return cls(pilot, winsorised, residuals, noise)
 
     @classmethod
     def first(cls, pilot: Pilot, x: Floats, smoother_for: Callable[[Floats], Smoother]) -> Self:
@@ -48,14 +48,14 @@ class RobustFit(NamedTuple):
         fits = (cls.of(smoother_for(start[:, None]), start) for start in starts)
         return min(fits, key=lambda fit: pilot.own_weights @ np.abs(fit.residuals))
 
-    def stand_ins(self, taus: Floats) -> Floats:
+    def pseudo_responses(self, taus: Floats) -> Floats:
         """(rows, quantiles)."""
-        pilot, tamed, noise = self.pilot, self.tamed, self.noise
+        pilot, winsorised, noise = self.pilot, self.winsorised, self.noise
         residuals = self.residuals / noise
         sizes = np.minimum(np.abs(residuals), _OUTLYING * pilot.scale(residuals))
         relative = sizes / (np.average(sizes, weights=pilot.w) or 1.0)
         offsets = np.clip(pilot.quantiles(residuals, taus), -sizes.max(), sizes.max())
-        return tamed[:, None] + np.outer(relative * noise, offsets)
+        return winsorised[:, None] + np.outer(relative * noise, offsets)
 
 
 def _supported(x: Floats, y: Floats) -> Floats:
