@@ -40,10 +40,11 @@ def test_bands_widen_for_a_curve_that_the_length_scale_hides():
 
 
 def test_a_rare_level_has_its_own_effect():
-    sets = (rare_level(np.random.default_rng(seed), n=100_000) for seed in range(100, 104))
+    # All points of one set rest on the same 30 rows and miss together, so it takes many sets.
+    sets = (rare_level(np.random.default_rng(seed), n=100_000) for seed in range(100, 112))
     covered, widths = np.hstack([bands(*data) for data in sets])
     assert covered.mean() >= 0.88
-    assert widths.max() < 2  # of an effect of 10
+    assert np.median(widths) < 1  # of an effect of 10
 
 
 def test_the_curve_reaches_the_far_end_of_a_skewed_column():
