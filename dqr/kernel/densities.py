@@ -57,13 +57,25 @@ class LocalDensity(NamedTuple):
     def of(self, tile: Block) -> Array:
         xp = namespace(tile.y)
         params, ties, anchors, *by_anchor = (asarray_like(each, tile.y) for each in self)
-        closeness = tile.X.matvec(anchors) - xp.sum(anchors**2, axis=1, keepdims=True) / 2
-        nearest = xp.argmax(closeness, axis=0)
+        nearest = _nearest(tile, anchors)
         widths, discounts = (xp.take(each, nearest, axis=1) for each in by_anchor)
         sizes = xp.abs(tile.residuals(params))
         # A row on the fit is there because the fit came to it, and so counts half.
         shares = xp.where(sizes <= ties[:, None], discounts / 2, discounts)
         return shares * KERNELS["epa"].of(xp, sizes / widths) / widths
+
+
+def _nearest(tile: Block, anchors: Array) -> Array:
+    """Each row's anchor. A tile has room for only as many anchors at once as it has columns."""
+    xp, (n_anchors, step) = namespace(tile.y), anchors.shape
+    best, nearest = xp.full_like(tile.y, -np.inf), xp.zeros_like(tile.y, dtype=xp.int64)
+    for start in range(0, n_anchors, step):
+        some = anchors[start : min(start + step, n_anchors), :]
+        closeness = tile.X.matvec(some) - xp.sum(some**2, axis=1, keepdims=True) / 2
+        closest = xp.max(closeness, axis=0)
+        nearest = xp.where(closest > best, start + xp.argmax(closeness, axis=0), nearest)
+        best = xp.maximum(best, closest)
+    return nearest
 
 
 def _supports(X: Floats, w: Floats, n: float, damping: float) -> Floats:
