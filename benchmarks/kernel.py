@@ -1,4 +1,4 @@
-"""Kernel fits beside their peers, beside the KBOQR paper, and out of core."""
+"""Kernel fits beside their peers and the KBOQR paper, on hard curves, and out of core."""
 
 import os
 import subprocess
@@ -109,7 +109,7 @@ def rare_level(rng, n=400_000):
 
 
 def far_end(rng, n=20_000):
-    """The points are the five largest x, and the largest comes last."""
+    """The points are the five largest x."""
     X = rng.lognormal(0, 1.5, (n, 1))
     points = np.sort(X, axis=0)[-5:]
     return X, X[:, 0] + rng.standard_normal(n), points, points[:, 0]
@@ -150,12 +150,12 @@ def bands():
             model = dqr.KernelQuantileRegression(inference="auto", random_state=seed).fit(X, y)
             low, high = np.asarray(model.quantile_interval(points)).T
             covered, errors = (low < truth) & (truth < high), (low + high) / 2 - truth
-            scores.append([covered.mean(), covered[-1], np.mean(errors**2), np.median(high - low)])
-        share, last, square, width = np.mean(scores, axis=0)
+            scores.append([covered.mean(), np.mean(errors**2), np.median(high - low)])
+        share, square, width = np.mean(scores, axis=0)
         print(
             f"  {name:15} {n_repeats} sets  {share:.1%}",
             verdict("88%", share >= 0.88),
-            f" last point {last:.1%}, RMSE {np.sqrt(square):.3f}, median width {width:.3f}",
+            f" RMSE {np.sqrt(square):.3f}, median width {width:.3f}",
             flush=True,
         )
 
