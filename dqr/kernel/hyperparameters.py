@@ -30,6 +30,7 @@ IGNORED = 1e100  # the length scale of a column that does not vary
 _USUAL, _SHARED_SD, _OWN_SD = 2.0, 0.5, 0.4
 _PRIOR_CORNER = 3.0  # standard deviations, beyond which its tails are only exponential
 _EASING = 0.6  # of the penalty; too little smoothing costs less than too much
+_LEAST_SPARSITY = 5e-3  # in y's scale; lower, a noiseless y's objective is too small to certify
 _TRIALS = -np.log(3.0) * np.arange(4)  # logarithms, from the usual length
 _SHORTEST = -9.0  # under the gap between pilot rows
 _LONGEST = 20.0  # at which a column changes no kernel value
@@ -136,6 +137,7 @@ def tune(
     sparsities = np.array([_sparsity(pilot, fit.residuals, noise, tau) for tau in taus])
     evidence = Evidence(smoother, fit.pseudo_responses(taus))
     signals = np.maximum(evidence.signal_variances, 1e-6 * noise**2)
+    sparsities = np.maximum(sparsities, _LEAST_SPARSITY)
     penalties = _EASING * taus * (1 - taus) * sparsities / signals / unit
     length_scales = np.where(spreads > 0, base * np.exp(logs), base)
     return Tuning(length_scales, penalties, noise * unit, len(smoother.z))
