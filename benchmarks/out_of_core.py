@@ -11,13 +11,14 @@ from pathlib import Path
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
 
 import dqr
 from benchmarks.peers import verdict
 from benchmarks.workloads import synthetic
 
-# Dask's Parquet reader needs five times a file's size, so larger files would not fit a worker.
+# The plain read needs five times a file's size, so larger files would not fit a worker.
 N_FILES, FILE_ROWS, N_COLUMNS = 60, 500_000, 20
 
 
@@ -46,11 +47,12 @@ def counts(i):
     return pd.DataFrame(columns).assign(y=rng.poisson(np.exp(log_mean)))
 
 
-# How each file is made, the quantiles to fit one by one, and the most passes allowed.
+# How each file is made, the quantiles to fit one by one, and the most time, in plain reads.
 WORKLOADS = {
-    "continuous": (continuous, [0.5, 0.9], 4),
-    "zeros": (zeros, [0.5], 6),
-    "counts": (counts, [0.5], 6),
+    "continuous": (continuous, [0.5, 0.9], 1.2),
+    "one-file": (continuous, [0.9], 1.2),
+    "zeros": (zeros, [0.5], 4),
+    "counts": (counts, [0.5], 4),
 }
 
 
@@ -70,7 +72,18 @@ def parquet_folder(name, make_table, n_files):
 
 
 def files(name):
-    return parquet_folder(name, WORKLOADS[name][0], N_FILES)
+    make_table = WORKLOADS[name][0]
+    return parquet_folder(make_table.__name__, make_table, N_FILES)
+
+
+def as_one_file(folder):
+    if not (path := folder.with_suffix(".parquet")).exists():
+        parts, partial = sorted(folder.iterdir()), folder.with_suffix(".partial")
+        with pq.ParquetWriter(partial, pq.read_schema(parts[0])) as writer:
+            for part in parts:
+                writer.write_table(pq.read_table(part))
+        partial.rename(path)
+    return path
 
 
 @contextmanager
@@ -106,21 +119,23 @@ def peak_memory():
 
 
 def run(name):
-    folder, (_, taus, most_passes) = files(name), WORKLOADS[name]
+    folder, (_, taus, most_reads) = files(name), WORKLOADS[name]
     size = sum(path.stat().st_size for path in folder.iterdir())
     print(f"\n{name}: {N_FILES * FILE_ROWS:,} x {N_COLUMNS}, {size / 1e9:.1f} GB of Parquet")
+    path = as_one_file(folder) if name == "one-file" else folder
     Path("/proc/self/clear_refs").write_text("5")  # forget earlier peaks
     with small_cluster(2) as client:
         table = dd.read_parquet(folder)
+        dqr.QuantileRegression().fit(folder / "0[01].parquet", "y")  # imports, and compiled code
         started = {pid for pid, _ in client.run(peak_memory).values()}
         read = min(timed(lambda: plain_read(table))[0] for _ in range(2))
         print(f"  plain read   {read:6.1f} s")
         for tau in taus:
-            seconds, model = timed(lambda tau=tau: dqr.QuantileRegression(tau).fit(table, "y"))
-            met = model.converged_ and model.n_passes_ <= most_passes
+            seconds, model = timed(lambda tau=tau: dqr.QuantileRegression(tau).fit(path, "y"))
+            met = model.converged_ and seconds <= most_reads * read
             print(
-                f"  tau {tau}      {seconds:6.1f} s = {seconds / read:.1f} reads, "
-                f"{model.n_passes_} passes {verdict(most_passes, met)}, "
+                f"  tau {tau}      {seconds:6.1f} s = {seconds / read:.2f} reads "
+                f"{verdict(most_reads, met)}, {model.n_passes_} passes, "
                 f"mean loss {model.objective_:.12f}, gap {model.gap_:.0e}",
                 flush=True,
             )
@@ -141,7 +156,7 @@ def inference():
     }
     print("\ninference: the continuous workload at tau 0.9")
     with small_cluster(2) as client:
-        table, started = dd.read_parquet(files("continuous")), client.run(os.getpid)
+        table, started = files("continuous"), client.run(os.getpid)
         for name, (method, most) in methods.items():
             model = dqr.QuantileRegression(0.9, inference=method)
             seconds, _ = timed(lambda model=model: model.fit(table, "y"))
@@ -164,7 +179,7 @@ def scaling():
     seconds = {}
     for n_workers in (1, 2):
         with small_cluster(n_workers):
-            table, model = dd.read_parquet(files("continuous")), dqr.QuantileRegression(0.9)
+            table, model = files("continuous"), dqr.QuantileRegression(0.9)
             seconds[n_workers] = min(timed(lambda: model.fit(table, "y"))[0] for _ in range(2))  # noqa: B023
     ratio = seconds[1] / seconds[2]
     print(

@@ -18,12 +18,20 @@ _OPTIONS: Any = {
 }
 
 
-def compiled(function: F) -> F:
+def compiled(function: F, **options: Any) -> F:
     """Compile on first use, with a disk cache wherever a folder is writable."""
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return cast(F, numba.njit(**_OPTIONS, **options)(function))
+
+
+def inlined(function: F) -> F:
+    """`compiled`, for a helper in an inner loop. It may create no array.
+
+    A call would cost more than the helper does, and so would counting references to its arrays.
+    """
+    return compiled(function, forceinline=True, _nrt=False)
 
 
 def compiled_as(kernel: Any) -> Callable[[F], F]:

@@ -56,7 +56,7 @@ def test_a_solution_takes_no_worse_point_and_keeps_its_bound():
 @pytest.mark.parametrize("by_interior_point", [False, True])
 def test_rows_in_memory_give_a_vertex_and_a_feasible_dual(by_interior_point, monkeypatch):
     if by_interior_point:  # as if vertex descent had given up
-        monkeypatch.setattr(vertex_descent, "descend", lambda *_: (None, None, None, False))
+        monkeypatch.setattr(vertex_descent, "descend", lambda *_: (None, Y, 0 * Y, []))
     optimum = in_memory.minimise(np.ascontiguousarray(DESIGN.T), Y, TAU, 0.0)
     residuals = Y - DESIGN @ optimum.x
     assert mean_loss(residuals, TAU) == pytest.approx(optimal_loss(X, Y, TAU), rel=1e-12)
@@ -72,8 +72,8 @@ def test_vertex_descent_ends_on_ties_and_repeated_rows(seed):
     X = np.c_[np.eye(4)[np.arange(n) % 4, 1:], rng.integers(3, size=n) + 3 * (np.arange(n) == 0)]
     y = rng.poisson(1 + X[:, 3]) * 1.0
     Z = np.ascontiguousarray(np.linalg.qr(np.c_[np.ones(n), X])[0].T)
-    x, dual, _, ended = vertex_descent.descend(Z, y, tau, 1e-9)
-    assert ended
+    x, _, dual, fitted = vertex_descent.descend(Z, y, tau, 1e-9)
+    assert len(fitted) == 5
     assert mean_loss(y - x @ Z, tau) == pytest.approx(optimal_loss(X, y, tau), abs=1e-12)
     assert dual @ y / n == pytest.approx(mean_loss(y - x @ Z, tau), abs=1e-12)
     np.testing.assert_allclose(Z @ dual, 0, atol=1e-10)

@@ -4,7 +4,7 @@ import numpy as np
 
 from dqr.solvers import vertex_descent
 from dqr.solvers.interior_point import preprocessing
-from dqr.solvers.interior_point.path import Optimum, Program, is_feasible
+from dqr.solvers.interior_point.path import Optimum, Program
 from dqr.solvers.quantiles import typical_size
 from dqr.typing import Floats
 
@@ -25,12 +25,10 @@ def minimise(Z: Floats, y: Floats, tau: float, noise: float, finest: float = np.
         return _TOL * min(size, finest) * min(tau, 1 - tau) * (len(y) + len(Z))
 
     if len(y) >= len(Z):
-        Z = np.ascontiguousarray(Z)
-        x, dual, fitted, ended = vertex_descent.descend(Z, y, tau, _JITTER * min(scale, finest))
-        if ended and is_feasible(Z, dual + (1 - tau), tau):
-            residuals = y - np.dot(x, Z)
-            gap = float(np.dot(residuals, tau - (residuals < 0) - dual))
-            if gap <= goal(residuals):
-                return Optimum(x, dual, gap, fitted)
+        jitter = _JITTER * min(scale, finest)
+        x, residuals, dual, fitted = vertex_descent.descend(np.ascontiguousarray(Z), y, tau, jitter)
+        gap = float(np.dot(residuals, tau - (residuals < 0) - dual))  # a sum of positive terms
+        if len(fitted) and gap <= goal(residuals):
+            return Optimum(x, dual, gap, fitted)
     program = Program(Z, y, tau, np.zeros(len(Z)))
     return preprocessing.solve(program, lambda each: goal(each.y), noise)

@@ -83,7 +83,8 @@ class Subproblem(NamedTuple):
         m = len(self.w)
         Z = np.empty((basis.rank, m + len(self.far_X)))
         np.matmul(basis.matrix.T, self.X.T, out=Z[:, :m])
-        Z[:, :m] *= self.w
+        if (self.w != 1).any():
+            Z[:, :m] *= self.w
         Z[:, m:] = basis.rows(self.far_X)
         return Z, np.concatenate([self.residuals * self.w, self.far_residuals])
 

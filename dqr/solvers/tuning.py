@@ -155,8 +155,8 @@ def fitted_sample_rows(problem: Any, n_sampled: int) -> float:
 
 
 def basis_rows(p: int) -> int:
-    """Enough for coordinates that are orthonormal to within a few percent."""
-    return 30_000 + 20 * p
+    """Enough for coordinates that are orthonormal to within a tenth or so."""
+    return 2000 + 30 * p
 
 
 def kept_sample_rows(n: int, p: int) -> float:

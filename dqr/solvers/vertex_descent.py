@@ -15,7 +15,7 @@ vertex of the same rows without the jitter. As in the interior point, Z is store
 
 import numpy as np
 
-from dqr.compiling import compiled
+from dqr.compiling import compiled, inlined
 from dqr.solvers.interior_point.linalg import (
     add_scaled,
     cholesky,
@@ -27,22 +27,29 @@ from dqr.solvers.interior_point.linalg import (
 from dqr.typing import Floats, Indices
 
 _FREE = -1  # in place of a row, for a direction that no row holds yet
-_MOST_NEWTON_STEPS = 14
+_MOST_NEWTON_STEPS, _MOST_ROUNDS = 14, 40
+_FEASIBLE = 1e-13  # of the sum of the rows' lengths
+_WIDEST_STEP = 4  # later steps all stay within so many times the rows that the last one crossed
 _FLAT = 1e-11  # a slope under this is rounding, beside a row's own, which is 1
 
 
 @compiled
 def descend(
     Z: Floats, y: Floats, tau: float, jitter: float
-) -> tuple[Floats, Floats, Indices, bool]:
-    """x, each row's dual, the rows of the vertex, and whether it came to an end."""
+) -> tuple[Floats, Floats, Floats, Indices]:
+    """x, each row's residual and dual, and the rows of the vertex.
+
+    If it finds no duals that meet their constraints, there are no such rows.
+    """
     p, m = Z.shape
     lengths, jittered, residuals = np.zeros(m), np.empty(m), np.empty(m)
     for z in Z:
         for i in range(m):
             lengths[i] += z[i] * z[i]
+    size = 0.0
     for i in range(m):
         lengths[i] = np.sqrt(lengths[i]) + 1e-300
+        size += lengths[i]
         spin = i * 0.6180339887498949 * (1.0 + i * 1e-3)
         residuals[i] = jittered[i] = y[i] + jitter * (spin - np.floor(spin) - 0.49)
 
@@ -52,31 +59,32 @@ def descend(
     n_near = 5 * p + 40
     if m > 2 * n_near:
         n_near += 4 * _newton_steps(Z, residuals, lengths, tau, x)
+        _set_residuals(Z, jittered, edges, fitted, x, residuals)
 
     duals, slopes = np.empty(m), np.empty(p)
-    for _ in range(40):
+    for _ in range(_MOST_ROUNDS):
         _set_duals(Z, residuals, tau, fitted, duals, slopes)
         if _steepest_edge(edges, fitted, slopes, tau)[0] < 0:
-            break
+            _set_residuals(Z, y, edges, fitted, x, residuals)
+            _complete_duals(Z, tau, edges, fitted, slopes, duals)
+            is_feasible = dot(slopes, slopes) <= (_FEASIBLE * size) ** 2
+            return x, residuals, duals, fitted[: p * is_feasible]
         near = _nearest(residuals, lengths, n_near)
         if not _pivot(Z, near, residuals, tau, slopes, edges, fitted, x) and len(near) == m:
-            return x, duals, fitted, False
+            break
         _set_residuals(Z, jittered, edges, fitted, x, residuals)
-        n_near *= 2
-    else:
-        return x, duals, fitted, False
-    _set_residuals(Z, y, edges, fitted, x, residuals)
-    _complete_duals(Z, tau, edges, fitted, slopes, duals)
-    return x, duals, fitted, True
+        n_near = min(2 * n_near, m)
+    return x, residuals, duals, fitted[:0]
 
 
 @compiled
 def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: Floats) -> int:
-    """Improve x and its residuals. Returns the number of rows that the last step crossed."""
+    """Improve x, and spoil the residuals. Returns the number of rows that the last step crossed."""
     p, m = Z.shape
     duals, slopes, moves, none = np.empty(m), np.empty(p), np.empty(m), np.empty(0, np.intp)
     kinks, weights, rows = np.empty(m), np.empty(m), np.empty(m, np.intp)
     direction, factor, n_crossed = np.empty(p), np.empty((0, 0)), m
+    others = np.zeros(p)  # the slopes of rows that are taken to stay on their sides
     for step in range(_MOST_NEWTON_STEPS):
         if step % 3 == 0:
             near = _nearest(residuals, lengths, min(10 * p + 100 + n_crossed, 25 * p + 100))
@@ -90,12 +98,20 @@ def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: 
             for j in range(p):
                 factor[j, j] += ridge
             cholesky(factor, p)
-        _set_duals(Z, residuals, tau, none, duals, slopes)
+        _set_duals(Z, residuals, tau, none, duals[:m], slopes)
+        add_scaled(slopes, 1.0, others)
+        if 4 * (_WIDEST_STEP * n_crossed + 20 * p) < m:
+            near = _nearest(residuals, lengths, _WIDEST_STEP * n_crossed + 20 * p)
+            Z, m = _columns(Z, near), len(near)
+            residuals, lengths = _taken(residuals, near), _taken(lengths, near)
+            _set_duals(Z, residuals, tau, none, duals[:m], others)
+            for j in range(p):
+                others[j] = slopes[j] - others[j]
         for j in range(p):
             direction[j] = slopes[j]
         cholesky_solve(factor, direction)
-        combine_rows(Z, direction, moves)
-        n_kinks = _find_kinks(residuals, duals, moves, kinks, weights, rows)
+        combine_rows(Z, direction, moves[:m])
+        n_kinks = _find_kinks(residuals, duals, moves[:m], kinks, weights, rows)
         n_crossed = _select(kinks, weights, rows, n_kinks, dot(slopes, direction))
         if n_crossed < 0:
             return 0
@@ -232,7 +248,7 @@ def _select(values: Floats, weights: Floats, rows: Indices, n: int, need: float)
     return np.intp(high) if is_bracketed else -1
 
 
-@compiled
+@inlined
 def _swap(values: Floats, weights: Floats, rows: Indices, a: int, b: int) -> None:
     values[a], values[b] = values[b], values[a]
     weights[a], weights[b] = weights[b], weights[a]
@@ -267,6 +283,11 @@ def _columns(Z: Floats, rows: Indices) -> Floats:
 
 
 @compiled
+def _taken(values: Floats, rows: Indices) -> Floats:
+    return _columns(values.reshape(1, -1), rows)[0]
+
+
+@compiled
 def _set_duals(
     Z: Floats, residuals: Floats, tau: float, fitted: Indices, duals: Floats, slopes: Floats
 ) -> None:
@@ -280,7 +301,7 @@ def _set_duals(
         slopes[j] = dot(Z[j], duals)
 
 
-@compiled
+@inlined
 def _change_dual(Z: Floats, row: int, dual: float, duals: Floats, slopes: Floats) -> None:
     for j in range(len(Z)):
         slopes[j] += (dual - duals[row]) * Z[j, row]

@@ -77,7 +77,7 @@ def _sweep(
 ) -> tuple[Floats, Floats, list[Chosen]]:
     xp, loop, X = namespace(block.y), _loop(block.y), block.X
     dense = [form.values for form in X.forms if isinstance(form, Dense)]
-    in_place = len(dense) == 1 and dense[0].dtype.kind == "f" and len(job.linear) == 1
+    in_place = len(dense) == 1 and dense[0].dtype.kind == "f"
     n_copied = sum(form.cost for form in X.forms if not (in_place and isinstance(form, Dense)))
     step = loop.tile_rows(n_copied, len(job.linear), block.y)
     sums: Any = 0.0

@@ -6,14 +6,14 @@ inner loop runs along the observations and vectorises however few the columns ar
 
 import numpy as np
 
-from dqr.compiling import compiled
+from dqr.compiling import compiled, inlined
 from dqr.typing import Floats
 
 _PANEL = 512  # rows; three columns of them stay in the first-level cache
 LOST_PIVOT = 2e-15  # of its diagonal entry
 
 
-@compiled
+@inlined
 def dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -21,7 +21,7 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@compiled
+@inlined
 def add_scaled(out: Floats, factor: float, a: Floats) -> None:
     for i in range(len(out)):
         out[i] += factor * a[i]

@@ -129,7 +129,7 @@ def minimise(program: Program, mu: float, goal: float) -> Optimum:
 def _at_a_vertex(path: _Path, final: float) -> Optimum:
     Z, _, tau, *_ = path.program
     residuals = path.program.residuals(path.x)
-    if not is_feasible(Z, path.state[hinges.A], tau):
+    if not _is_feasible(Z, path.state[hinges.A], tau):
         return Optimum(path.x, path.dual, np.inf)
     inner_gap = hinges.gap(path.state, residuals)
     move, fitted = nearest_vertex(Z, residuals, 100 * final / min(tau, 1 - tau))
@@ -139,7 +139,7 @@ def _at_a_vertex(path: _Path, final: float) -> Optimum:
 
 
 @compiled
-def is_feasible(Z: Floats, a: Floats, tau: float) -> bool:
+def _is_feasible(Z: Floats, a: Floats, tau: float) -> bool:
     worst = size = 0.0
     for z in Z:
         violation = total = 0.0
