@@ -9,7 +9,7 @@ import dqr
 from benchmarks.peers import best_time, quantreg, verdict
 from benchmarks.workloads import synthetic
 
-TARGETS = {"weighted": 5, "score": 30, "pairs": None, "blb": None}
+TARGETS = {"weighted": 22, "score": 30, "pairs": None, "blb": None}
 
 
 def run():

@@ -6,7 +6,6 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -201,7 +200,7 @@ def out_of_core(n_files=20, file_rows=500_000):
         return pd.DataFrame(X).add_prefix("x").assign(y=y)
 
     print(f"\nkernel, out of core: {n_files * file_rows:,} x 5, 300 landmarks, tau {TAU}")
-    rows = dd.read_parquet(parquet_folder("surface", table, n_files))
+    rows = parquet_folder("surface", table, n_files)
     with small_cluster(2) as client:
         started, model = client.run(os.getpid), dqr.KernelQuantileRegression(TAU, n_landmarks=300)
         seconds, _ = timed(partial(model.fit, rows, "y"))

@@ -118,18 +118,23 @@ def peak_memory():
     return os.getpid(), 1024 * int(peak[1])
 
 
+def forget_peak():
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def run(name):
     folder, (_, taus, most_reads) = files(name), WORKLOADS[name]
     size = sum(path.stat().st_size for path in folder.iterdir())
     print(f"\n{name}: {N_FILES * FILE_ROWS:,} x {N_COLUMNS}, {size / 1e9:.1f} GB of Parquet")
     path = as_one_file(folder) if name == "one-file" else folder
-    Path("/proc/self/clear_refs").write_text("5")  # forget earlier peaks
     with small_cluster(2) as client:
         table = dd.read_parquet(folder)
         dqr.QuantileRegression().fit(folder / "0[01].parquet", "y")  # imports, and compiled code
         started = {pid for pid, _ in client.run(peak_memory).values()}
         read = min(timed(lambda: plain_read(table))[0] for _ in range(2))
         print(f"  plain read   {read:6.1f} s")
+        client.run(forget_peak)
+        forget_peak()
         for tau in taus:
             seconds, model = timed(lambda tau=tau: dqr.QuantileRegression(tau).fit(path, "y"))
             met = model.converged_ and seconds <= most_reads * read

@@ -5,7 +5,6 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
@@ -187,7 +186,7 @@ def out_of_core(n_files=84, file_rows=62_500, n_columns=100):
     with small_cluster(2) as client:
         started = {pid for pid, _ in client.run(peak_memory).values()}
         for name, (make, most, result) in jobs.items():
-            seconds, fit = timed(partial(make().fit, dd.read_parquet(folder), "y"))
+            seconds, fit = timed(partial(make().fit, folder, "y"))
             met, results[name] = fit.converged_ and fit.n_passes_ <= most, result(fit)
             print(
                 f"  {name:7} {seconds:5.0f} s, {fit.n_passes_} passes",

@@ -4,7 +4,6 @@ import os
 import warnings
 from pathlib import Path
 
-import dask.dataframe as dd
 import numpy as np
 from scipy import special
 from sklearn.linear_model import HuberRegressor
@@ -95,7 +94,7 @@ def out_of_core():
         models[loss] = dqr.RobustRegression(loss)
     print("\nsmooth out of core: the continuous workload")
     with small_cluster(2) as client:
-        table, started = dd.read_parquet(files("continuous")), client.run(os.getpid)
+        table, started = files("continuous"), client.run(os.getpid)
         read, _ = timed(lambda: plain_read(table))
         print(f"  plain read {read:6.1f} s")
         for name, model in models.items():

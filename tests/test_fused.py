@@ -96,3 +96,13 @@ def test_tiles_change_nothing(block, monkeypatch):
     monkeypatch.setattr(fused._loop(block.y), "tile_rows", lambda *_: 777)
     in_tiles = fused.survey(block, coefficients, 1.0, 0.1)
     assert_close([*in_tiles[:4], *in_tiles.drawn], [*whole[:4], *whole.drawn])
+
+
+@pytest.mark.gpu
+def test_a_wrong_kernel_is_not_used(cupy, monkeypatch):
+    gpu = fused._loop(y := cupy.ones(9))
+    sweep = gpu.sweep
+    monkeypatch.setattr(gpu, "sweep", lambda *job: (s := sweep(*job))._replace(sums=s.sums + 1))
+    monkeypatch.setattr(fused, "_works_on", fused._works_on.__wrapped__)
+    with pytest.warns(RuntimeWarning, match="wrong sums"):
+        assert column_moments(Block(Matrix.of(y[:, None], True), y)).sums.tolist() == [9, 9]

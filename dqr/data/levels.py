@@ -186,5 +186,7 @@ def _distinct(column: pd.Series) -> Any:
         return column.unique()
     codes, values = _factorised(column)
     is_used = np.zeros(len(values) + 1, dtype=bool)
-    is_used[codes] = True
+    is_used[codes[:4096]] = True
+    if not is_used[:-1].all():  # as a rule, the first rows show all the values
+        is_used[codes] = True
     return values[is_used[:-1]]

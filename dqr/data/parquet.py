@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +22,7 @@ from dqr.data.levels import CODED_TEXT
 
 _INDEXES = ("__index_level_", "__null_dask_index__")  # how pandas and Dask store an unnamed one
 _IS_TEXT = b"dqr text"  # marks a field that is read as codes, but was not stored as categories
-_BATCH_ENTRIES = 2**20  # with pandas' millisecond for each, and small enough to stay in cache
+_BATCH_ENTRIES = 2**21  # pandas takes some milliseconds for each batch, whatever its size
 _FEWEST_BATCH_ROWS = 8192  # with very many columns, the cost is by column and not by batch
 _RUN_ENTRIES = 2**23  # a task costs about as much as reading a fiftieth of this
 _FEWEST_RUNS = 16  # so that a small table still spreads over a cluster
@@ -121,7 +122,8 @@ class ParquetTable:
 
     def runs(self, most_rows: int = 2**62) -> list[Run]:
         """At least one. No batch has many more than `most_rows`."""
-        schema, width = self._as_read(self.schema), len(self.schema) + 1
+        schema = self._as_read(self.schema)
+        width = 1 + sum(1 if _is_coded(field) else 4 for field in schema) // 4
         batch_rows = min(max(_BATCH_ENTRIES // width, _FEWEST_BATCH_ROWS), most_rows)
         total = sum(sum(file.group_rows) for file in self.files)
         run_rows = max(min(_RUN_ENTRIES // width, total // _FEWEST_RUNS), batch_rows)
@@ -244,7 +246,14 @@ def _to_pandas(table: pa.Table, start: int) -> pd.DataFrame:
         columns = dict(frame.items()) | text
         frame = pd.DataFrame({name: columns[name] for name in table.column_names}, copy=False)
     frame.index = pd.RangeIndex(start, start + table.num_rows)
+    frame.columns = _index_of(tuple(table.column_names))
     return frame
+
+
+@lru_cache(maxsize=8)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """One for all batches, so that its table of names is built once."""
+    return pd.Index(names, dtype=object)
 
 
 def _pandas_type(arrow_type: pa.DataType) -> Any:

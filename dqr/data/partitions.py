@@ -158,7 +158,9 @@ def columns_of(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:
         return frame
     # By place, since pandas takes longer to look names up than to predict a row.
     places = {name: j for j, name in enumerate(present)}
-    return frame.iloc[:, [places[name] for name in names]]
+    chosen = [places[name] for name in names]
+    is_run = chosen and chosen == list(range(chosen[0], chosen[-1] + 1))
+    return frame.iloc[:, slice(chosen[0], chosen[-1] + 1) if is_run else chosen]  # a view, if a run
 
 
 def device_reference(X: Any) -> Array:

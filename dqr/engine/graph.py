@@ -182,11 +182,9 @@ class GraphDataset(Dataset):
             graph[key] = Task(key, function, *inputs)
             return key
 
-        # A task in flight holds one partition, which may be a small part of what it could keep.
-        reserve = self._reserve * self._n_tasks / self.n_blocks
         for i in range(self._n_tasks):
             # Blocks are about alike, so block i fits if i + 1 like it would.
-            limit = None if self._settled else self.room / (i + 1 + reserve)
+            limit = None if self._settled else self.room / (i + 1 + self._reserve)
             label, slot = ("read", _Slot(reads[i], 0)) if i in reads else ("visit", self._slots[i])
             results.append(then(label, i, call, visit, slot.handle, slot.n_steps, i, limit))
 

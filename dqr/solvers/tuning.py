@@ -131,7 +131,9 @@ def sample_rows(n: float, p: int, tail: float, passes_are_cheap: bool, capacity:
     if not passes_are_cheap:
         # Go straight to the active rows. Their number falls as the sample's square root, and this
         # is where the two are about equal (Portnoy and Koenker, 1997).
-        size = max(size, min((n * p) ** (2 / 3), n / 4))
+        direct = min((n * p) ** (2 / 3), n / 4)
+        # If that is far out of reach, a Newton pass comes between, and less will do.
+        size = max(size, direct if direct < 2 * capacity else capacity / 4)
     return min(size, 0.9 * capacity)
 
 

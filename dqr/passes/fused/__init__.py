@@ -4,6 +4,7 @@ They serve dense columns and factors, in NumPy and in CuPy. For any other block,
 the same sums from array operations, and `tests/test_fused.py` holds the two to each other.
 """
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from dqr.blocks.block import Block
 from dqr.blocks.draws import row_stream
 from dqr.blocks.forms import Codes, Dense
 from dqr.blocks.matrix import Matrix
+from dqr.exceptions import warn
 from dqr.passes.fused import cpu
 from dqr.passes.fused.layout import Chosen, Job, Slots, Tile
 from dqr.typing import Array, Floats
@@ -30,12 +32,11 @@ class Survey(NamedTuple):
 
 
 def serves(X: Matrix, y: Array) -> bool:
-    if not (isinstance(y, np.ndarray) or is_cupy_array(y)) or y.ndim != 1 or not X.n_rows:
+    if y.ndim != 1 or not X.n_rows or not all(type(form) in (Dense, Codes) for form in X.forms):
         return False
-    most_slots = X.n_columns + len(X.forms)
-    return all(type(form) in (Dense, Codes) for form in X.forms) and (
-        most_slots < _loop(y).MOST_SLOTS
-    )
+    if is_cupy_array(y):
+        return X.n_columns + len(X.forms) < _loop(y).MOST_SLOTS and _works_on(y.device.id)
+    return isinstance(y, np.ndarray)
 
 
 def scan(block: Block, centres: Floats, widths: Floats) -> tuple[Floats, Floats, list[Chosen]]:
@@ -66,6 +67,26 @@ def survey(
     squares[n_dense:] = sums[n_dense:-2]
     by_column = slots.by_column(np.array([sums[:-2], squares]))
     return Survey(by_column[0], by_column[1], sums[-3:], leverage, drawn)
+
+
+@cache
+def _works_on(card: int) -> bool:
+    """Whether the GPU's loop gives what array operations give, on a small tile."""
+    xp, rng = import_module("cupy"), np.random.default_rng(0)
+    X, y, b = rng.normal(size=(5000, 3)), rng.normal(size=5000), rng.normal(size=(1, 3))
+    block = Block(Matrix.of(xp.asarray(X), False), xp.asarray(y))
+    residuals, leverage = y - X @ b[0], (X * X).sum(axis=1)
+    found = survey(block, np.array([np.zeros(3), np.ones(3)]))
+    x_below, _, [(near, _)] = scan(block.with_vectors(leverage=found.leverage), b, np.full(1, 0.1))
+    agrees = (
+        np.allclose(found.squares, (X * X).sum(axis=0), rtol=1e-10)
+        and np.allclose(x_below, (residuals < 0) @ X, rtol=1e-10)
+        and np.array_equal(near.get(), np.flatnonzero(np.abs(residuals) < 0.1 * leverage))
+    )
+    if not agrees:
+        message = f"dqr's fused kernel gives wrong sums on GPU {card}, so slower passes are used."
+        warn(message, RuntimeWarning)
+    return agrees
 
 
 def _loop(like: Array) -> ModuleType:

@@ -16,7 +16,6 @@ from dqr.passes.fused import rules
 from dqr.passes.fused.layout import Job, Swept, Tile
 from dqr.typing import Array, Floats
 
-MOST_SLOTS = np.inf
 _PANEL_ENTRIES = 2048
 _COLUMN_PANEL = 256  # rows, when the lines are columns
 # With shorter rows or more problems, the long lines of column order repay copying each panel.
@@ -28,7 +27,7 @@ _by_side, _by_chance, _uniform = map(inlined, (rules.by_side, rules.by_chance, r
 
 def tile_rows(n_copied: int, n_problems: int, like: Array) -> int:
     """Few enough that the columns which must be copied stay in cache."""
-    return max(2**18 // max(n_copied, 1, n_problems // 4), 4096)
+    return max(2**19 // max(n_copied, 2, n_problems // 2), 4096)
 
 
 def sweep(tile: Tile, job: Job, room: int) -> Swept:

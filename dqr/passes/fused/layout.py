@@ -64,7 +64,8 @@ class Tile(NamedTuple):
         factors = [form for form in X.forms if isinstance(form, Codes)]
         codes, slot = xp.empty((len(factors), n), dtype=xp.uint32), dense.shape[1]
         for k, form in enumerate(factors):
-            xp.add(form.values[rows], np.uint32(slot), out=codes[k], casting="unsafe")
+            codes[k] = form.values[rows]
+            codes[k] += slot
             slot += form.n_levels
         w = y[:0] if w is None else w[rows]
         return cls(dense, codes, y[rows], w, leverage[rows], first_row + rows.start)
