@@ -83,7 +83,7 @@ def run():
             print(f"  {name:10} {times[name]:8.3f} s   objective {value:.10f}   {count} columns")
         seconds = times.pop("dqr")
         ratio = min(times.values(), default=np.nan) / seconds
-        print(f"  dqr is {ratio:.1f}x as fast as the fastest peer", verdict("5x", ratio >= 5))
+        print(f"  dqr is {ratio:.1f}x as fast as the fastest peer", verdict("11x", ratio >= 11))
 
 
 def search():

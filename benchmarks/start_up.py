@@ -32,6 +32,6 @@ def run():
 
         cold = seconds(FIRST_FIT)
         warm, floor = (min(seconds(code) for _ in range(3)) for code in (FIRST_FIT, IMPORTS))
-    print(f"\nstart-up, cold Numba cache: {cold:.1f} s", verdict("20 s", cold < 20))
+    print(f"\nstart-up, cold Numba cache: {cold:.1f} s", verdict("15 s", cold < 15))
     print(f"start-up, warm Numba cache: {warm:.1f} s", verdict("3 s", warm < 3))
     print(f"  of which importing scikit-learn and Numba: {floor:.1f} s")

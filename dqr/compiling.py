@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
@@ -16,6 +17,10 @@ _OPTIONS: Any = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
 }
+# Places in compiled loops. An unsigned one spares Numba's test for a negative place, which would
+# keep the loop from vectorising, but it turns into a float beside a signed number.
+unsigned: Any = np.uint64
+signed: Any = np.intp
 
 
 def compiled(function: F, **options: Any) -> F:
@@ -44,8 +49,7 @@ def compiled_as(kernel: Any) -> Callable[[F], F]:
     return register
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, place: Any) -> Any:
+def _prefetch(typing: Any, array: Any, place: Any) -> Any:
     """In compiled code, start loading `array[place]` into cache. The place need not exist."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -57,3 +61,6 @@ def prefetch(typing: Any, array: Any, place: Any) -> Any:
         builder.call(call, [address, flag(0), flag(2), flag(1)])  # read, second level, data
 
     return numba.void(array, place), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

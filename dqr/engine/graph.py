@@ -263,7 +263,7 @@ class _Visitor:
         blocks = source.read() if isinstance(source, Stream) else source
         is_one = not isinstance(source, Stream | list)
         kept: list[Any] | None = None if limit is None else []
-        visit, size = None, 0
+        visit, size = _Visit(None, None, {}), 0
         with reusing_memory():  # from one block to the next, too
             for block in [source] if is_one else blocks:
                 room = -1.0 if limit is None or kept is None else limit - size

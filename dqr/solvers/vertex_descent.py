@@ -15,7 +15,7 @@ vertex of the same rows without the jitter. As in the interior point, Z is store
 
 import numpy as np
 
-from dqr.compiling import compiled, inlined
+from dqr.compiling import compiled, inlined, signed, unsigned
 from dqr.solvers.interior_point.linalg import (
     add_scaled,
     cholesky,
@@ -205,13 +205,13 @@ def _find_kinks(
     residuals: Floats, duals: Floats, moves: Floats, kinks: Floats, weights: Floats, rows: Indices
 ) -> int:
     """List the rows that the fit moves towards: the step to each, and what it adds to the slope."""
-    n = np.uint64(0)
+    n = unsigned(0)
     for i in range(len(moves)):
         kinks[n], weights[n], rows[n] = residuals[i], moves[i], i
-        n += np.uint64(duals[i] * moves[i] > 0)
+        n += unsigned(duals[i] * moves[i] > 0)
     for k in range(n):
         kinks[k], weights[k] = kinks[k] / weights[k], abs(weights[k])
-    return np.intp(n)
+    return signed(n)
 
 
 @compiled
@@ -220,11 +220,11 @@ def _select(values: Floats, weights: Floats, rows: Indices, n: int, need: float)
 
     All before that place are no greater. It is -1 if the weights fall short.
     """
-    low, high, one = np.uint64(0), np.uint64(n), np.uint64(1)
+    low, high, one = unsigned(0), unsigned(n), unsigned(1)
     is_bracketed = False
     while low < high:
         # The answer is usually among the very least, so a low pivot discards the most.
-        pivot, step = values[low], (high - low) // np.uint64(2 if is_bracketed else 12) + one
+        pivot, step = values[low], (high - low) // unsigned(2 if is_bracketed else 12) + one
         for k in range(low, high, step):
             pivot = min(pivot, values[k])
         end, total = low, 0.0
@@ -243,9 +243,9 @@ def _select(values: Floats, weights: Floats, rows: Indices, n: int, need: float)
                 _swap(values, weights, rows, k, end - one)
                 break
         if total - weights[end - one] < need or end - one == low:
-            return np.intp(end - one)
+            return signed(end - one)
         high, is_bracketed = end - one, True
-    return np.intp(high) if is_bracketed else -1
+    return signed(high) if is_bracketed else -1
 
 
 @inlined
@@ -266,10 +266,10 @@ def _nearest(residuals: Floats, lengths: Floats, count: int) -> Indices:
         for k in range(len(weights)):
             distances[k], weights[k] = abs(residuals[k * stride]) / lengths[k * stride], stride
         limit = distances[_select(distances, weights, rows, len(weights), float(count))]
-    n = np.uint64(0)
+    n = unsigned(0)
     for i in range(m):
         rows[n] = i
-        n += np.uint64(not abs(residuals[i]) > limit * lengths[i])
+        n += unsigned(not abs(residuals[i]) > limit * lengths[i])
     return rows[:n]
 
 
@@ -278,7 +278,7 @@ def _columns(Z: Floats, rows: Indices) -> Floats:
     chosen = np.empty((len(Z), len(rows)))
     for j in range(len(Z)):
         for k in range(len(rows)):
-            chosen[j, k] = Z[j, np.uint64(rows[k])]
+            chosen[j, k] = Z[j, unsigned(rows[k])]
     return chosen
 
 

@@ -8,10 +8,9 @@ columns. `_along` and `_across` serve both orders, and swap jobs between them.
 from typing import Any
 
 import numpy as np
-from numpy import uint64  # unsigned places spare Numba's test for negative ones
 from numpy.lib.stride_tricks import as_strided
 
-from dqr.compiling import compiled, inlined, prefetch
+from dqr.compiling import compiled, inlined, prefetch, unsigned
 from dqr.passes.fused import rules
 from dqr.passes.fused.layout import Job, Swept, Tile
 from dqr.typing import Array, Floats
@@ -20,9 +19,11 @@ _PANEL_ENTRIES = 2048
 _COLUMN_PANEL = 256  # rows, when the lines are columns
 # With shorter rows or more problems, the long lines of column order repay copying each panel.
 _SHORT_LINE, _MANY_PROBLEMS = 12, 4
-_ONE, _TWO, _THREE, _CACHE_LINE = map(uint64, (1, 2, 3, 8))
+_ONE, _TWO, _THREE, _CACHE_LINE = map(unsigned, (1, 2, 3, 8))
 
-_by_side, _by_chance, _uniform = map(inlined, (rules.by_side, rules.by_chance, rules.uniform))
+_by_side = inlined(rules.by_side)
+_by_chance = inlined(rules.by_chance)
+_uniform = inlined(rules.uniform)
 
 
 def tile_rows(n_copied: int, n_problems: int, like: Array) -> int:
@@ -87,15 +88,15 @@ def _sweep(
     by_rows, turns, step, d, panel = (
         layout[0],
         layout[1],
-        uint64(layout[2]),
-        uint64(layout[3]),
-        uint64(layout[4]),
+        unsigned(layout[2]),
+        unsigned(layout[3]),
+        unsigned(layout[4]),
     )
-    constant, room, n = linear.shape[1] - 1, rows.shape[1] - layout[4] - 1, uint64(len(y))
+    constant, room, n = linear.shape[1] - 1, rows.shape[1] - layout[4] - 1, unsigned(len(y))
     values, more, multipliers = np.empty(panel), np.empty(panel), np.empty(panel)
     numbers, is_chosen = np.empty(panel), np.zeros(panel, dtype=np.uint8)
-    in_eights, pitch, none = is_chosen.view(np.uint64), panel + _CACHE_LINE, uint64(0)
-    turned = np.empty(pitch * d * uint64(turns), dtype=flat.dtype)
+    in_eights, pitch, none = is_chosen.view(np.uint64), panel + _CACHE_LINE, unsigned(0)
+    turned = np.empty(pitch * d * unsigned(turns), dtype=flat.dtype)
     entries = turned if turns else flat
     for at in range(none, n, panel):
         m = min(panel, n - at)
@@ -128,7 +129,7 @@ def _sweep(
                     verdict = _by_side(values[i], y[at + i], weight, leverage[at + i], setting)
                 else:
                     leverage[at + i] = value = values[i] + more[i]
-                    draw = _uniform(uint64(first_row) + at + i, seed)
+                    draw = _uniform(unsigned(first_row) + at + i, seed)
                     verdict = _by_chance(value, y[at + i], weight, draw, setting)
                 multipliers[i], is_chosen[i], numbers[i] = verdict[0], verdict[3], verdict[4]
                 total, first, second = total + verdict[0], first + verdict[1], second + verdict[2]
@@ -137,10 +138,10 @@ def _sweep(
             own[constant + 1] += first
             own[constant + 2] += second
             if count and n_chosen[k] <= room:
-                place = uint64(n_chosen[k])
+                place = unsigned(n_chosen[k])
                 for eight in range(len(in_eights)):
                     if in_eights[eight]:
-                        for i in range(uint64(8 * eight), min(uint64(8 * eight + 8), m)):
+                        for i in range(unsigned(8 * eight), min(unsigned(8 * eight + 8), m)):
                             rows[k, place], kept[k, place] = at + i, numbers[i]
                             place += is_chosen[i]
             n_chosen[k] += count

@@ -1,4 +1,4 @@
-"""The solver for rows that the client holds.
+"""The solver for rows that the client holds, under a penalty or where vertex descent gives up.
 
 Weights are multiplied into the rows, and the design is transposed: Z has a row for each column of
 the regression. Read from the outside in:
