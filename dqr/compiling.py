@@ -25,18 +25,19 @@ signed: Any = np.intp
 
 def compiled(function: F, **options: Any) -> F:
     """Compile on first use, with a disk cache wherever a folder is writable."""
+    options |= _OPTIONS | {"no_cfunc_wrapper": True}
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS, **options)(function))
+        return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:
-        return cast(F, numba.njit(**_OPTIONS, **options)(function))
+        return cast(F, numba.njit(**options)(function))
 
 
-def inlined(function: F) -> F:
-    """`compiled`, for a helper in an inner loop. It may create no array.
+def bare(function: F) -> F:
+    """`compiled`, for a function that creates no array, and so need count no references.
 
-    A call would cost more than the helper does, and so would counting references to its arrays.
+    That makes it quicker to compile, and far quicker to call from an inner loop.
     """
-    return compiled(function, forceinline=True, _nrt=False)
+    return compiled(function, _nrt=False)
 
 
 def compiled_as(kernel: Any) -> Callable[[F], F]:

@@ -36,7 +36,7 @@ JOBS = {
     "iid": Plain(TAU, inference="iid"),
     "bootstrap": Plain(TAU, inference=Bootstrap(8)),
     **{each: Plain(TAU, inference=Bootstrap(8, each)) for each in ("pairs", "score", "blb")},
-    "auto": Plain([TAU, 0.9937], inference="auto"),
+    "auto": Plain([TAU, 0.9537], inference="auto"),
     "two-way": Plain(TAU, inference="auto"),
     "blocks": Plain(TAU, inference=Bootstrap(8, "block", 50)),
     "dither": Plain(TAU, dither=0.5, inference="auto"),

@@ -14,7 +14,7 @@ from dqr.blocks.forms import Codes, Sparse
 from dqr.blocks.matrix import Matrix
 from dqr.engine import dataset, devices, runners
 from tests.gpu import JOBS, fit
-from tests.helpers import CARD, METHODS, put
+from tests.helpers import CARD, METHODS, put, whatever_auto_says
 from tests.oracle import regression
 from tests.problems import HARD
 
@@ -52,6 +52,7 @@ def test_arrays_fit_where_they_lie(name, solver, never_direct):
 
 @pytest.mark.parametrize("clustered", [False, True])
 @pytest.mark.parametrize("method", METHODS, ids=str)
+@whatever_auto_says
 def test_inference(method, clustered):
     X, y = regression(20_000, 3)
     X[:, 2] = np.arange(len(y)) < 40
@@ -152,6 +153,7 @@ def test_no_gpu_is_an_error_and_not_a_fallback(request):
 
 
 @pytest.mark.parametrize("name", JOBS)
+@whatever_auto_says
 def test_cpu_tensors(name):
     torch = pytest.importorskip("torch")
     X, y = regression(1001, 3)

@@ -9,6 +9,7 @@ import pytest
 
 import dqr
 from dqr import QuantileRegression
+from tests.helpers import whatever_auto_says
 
 TAU, ORIGIN = 0.3137, 17 * 10**17
 
@@ -229,6 +230,7 @@ def test_unicode_forms_are_one_level(rows, formula, dtype):
     np.testing.assert_allclose(expected.predict(mixed), expected.predict(clean))
 
 
+@whatever_auto_says
 def test_unicode_forms_are_one_cluster(rows):
     labels = [unicodedata.normalize("NFD" if i % 3 else "NFC", f"é{i % 40}") for i in rows.index]
     model = QuantileRegression(formula="y ~ a", inference="sandwich").fit(rows, groups=labels)

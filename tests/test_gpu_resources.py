@@ -20,9 +20,10 @@ from dqr.engine import devices
 from dqr.engine.graph import GraphDataset
 from dqr.engine.runners import current_runner
 from tests.gpu import JOBS, assert_alike, fit, gpu_cluster, on_cpu
+from tests.helpers import whatever_auto_says
 from tests.oracle import regression
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy"), whatever_auto_says]
 
 CARD = 4 * 2**20
 

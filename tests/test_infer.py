@@ -119,7 +119,9 @@ def test_ratios(frame):
     assert estimate == pytest.approx(model.params_[1] / model.params_[5])
     for end in ends:  # Fieller's interval holds the ratios that a test accepts
         assert model.wald_test(f"a = {end} * month").pvalue == pytest.approx(0.05, rel=1e-4)
-    assert np.isinf(model.contrast("a", relative_to="city[T.Pune]")[["lower", "upper"]]).all(None)
+    assert np.isinf(model.contrast("a", relative_to="city[T.Pune]")[["lower", "upper"]]).all(
+        axis=None
+    )
 
     model.infer(frame, "y", method=Bootstrap(399))
     ratios = model.bootstrap_params_[:, 1] / model.bootstrap_params_[:, 5]

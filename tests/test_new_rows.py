@@ -13,6 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 import dqr
 from dqr import PredictionWarning, QuantileRegression
+from tests.helpers import whatever_auto_says
 
 pytestmark = pytest.mark.filterwarnings("ignore::dqr.RedundantColumnsWarning")
 
@@ -99,6 +100,7 @@ def test_rows_that_keep_the_dependence_are_predicted_however_far(form):
     assert np.isnan(warned_once(lambda: model.predict(form(far)), "x3, x4")).sum() == 2
 
 
+@whatever_auto_says
 def test_intervals_leave_the_same_rows_out(rows):
     unseen = (rows.city == "Pune") & (rows.month == 3)
     model = QuantileRegression(

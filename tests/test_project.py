@@ -62,7 +62,7 @@ def test_the_flights_example():
 
 def test_the_ab_test_example(tmp_path):
     command = [sys.executable, ROOT / "examples/ab_test.py", tmp_path / "plot.png"]
-    assert "Clusters   4,000" in subprocess.check_output(command, text=True)
+    assert re.search("Clusters +4,000", subprocess.check_output(command, text=True))
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 

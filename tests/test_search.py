@@ -19,6 +19,7 @@ import dqr
 from dqr import GridSearchCV
 from dqr import PenalizedQuantileRegression as Penalized
 from dqr.selection import folds
+from tests.helpers import whatever_auto_says
 from tests.oracle import mean_loss, sparse_regression
 
 ALPHAS = {"alpha": [0.3, 0.001, 0.03, 0.1, 0.01]}
@@ -104,6 +105,7 @@ def test_clusters_stay_whole(cv, listed, monkeypatch):
     assert GridSearchCV(model, grid, cv=cv).fit(X, y, groups=labels).best_params_["alpha"] == 1
 
 
+@whatever_auto_says
 def test_groups_reach_the_refit(frame):
     frame = frame[:3000].assign(user=np.arange(3000) % 100)
     model = dqr.QuantileRegression(inference="sandwich")
@@ -133,7 +135,9 @@ def test_warnings():
             search = GridSearchCV(model, grid).fit(X, y)
         assert np.isfinite(search.cv_results_["mean_test_score"]).all()
     with pytest.warns(ConvergenceWarning, match="2 of the search's 4 fits"):
-        GridSearchCV(Penalized(solver="fista"), {"max_iter": [2, 999]}, cv=2).fit(X[:, 1:], y)
+        GridSearchCV(Penalized(solver="fista", alpha=0.1), {"max_iter": [2, 999]}, cv=2).fit(
+            X[:, 1:], y
+        )
 
 
 def test_large_data_stays_put_and_shares_passes(cluster):

@@ -61,7 +61,7 @@ def pivotal_alpha(entries: Floats) -> float:
     return _MARGIN * float(np.quantile(entries.max(axis=1, initial=0.0), _CONFIDENCE))
 
 
-def falling_alphas(entries: Floats, spread: float) -> Floats:
+def falling_alphas(entries: Floats, spread: float, has_ridge: bool) -> Floats:
     """From the pivotal alpha to next to none, for columns whose sizes differ by up to `spread`.
 
     Among many columns a small step lets in a flood, so the first steps each treble the noise
@@ -73,7 +73,9 @@ def falling_alphas(entries: Floats, spread: float) -> Floats:
     steps = np.unique(np.quantile(entries, 1 - counts[counts < p / 3] / p))[::-1]
     # Columns that hardly vary would make a step far too long.
     first = np.append(top, steps[(top / 8 < steps) & (steps < top)])
-    halvings = np.append([1, 2, 3], np.arange(4, _HALVINGS + np.log2(spread) + 1, 2))
+    # A ridge shrinks the difference of two correlated columns by alpha over its small variance.
+    most = _HALVINGS + np.log2(spread) + 6 * has_ridge
+    halvings = np.append([1, 2, 3], np.arange(4, most + 1, 2))
     return np.append(first, first[-1] / 2**halvings)
 
 

@@ -172,8 +172,9 @@ class Fitter:
         wanted = rows_needed(settings.taus, len(summary.mean))
         pilots = draw_pilots(self._data, self._columns, summary, wanted, settings.seed)
         sizes, alphas = (summary.sd / self._family.scales)[settings.weights > 0], []
+        has_ridge = bool(self._family.at(1.0).ridge.any())
         for k, (pilot, entries) in enumerate(zip(pilots, self._entries(), strict=True)):
-            candidates = falling_alphas(entries, sizes.max() / sizes.min())
+            candidates = falling_alphas(entries, sizes.max() / sizes.min(), has_ridge)
             best = least_risk(pilot, partial(self._pilot_problem, k, pilot), candidates)
             alphas.append(best.alpha)
             if pilot.is_complete and settings.tol is None and best.fit.n_iter <= settings.max_iter:

@@ -15,6 +15,9 @@ from dqr.typing import Floats
 
 # All pilots together have at most twice the rows of the largest, and a fit makes two more copies.
 _MEMORY_SHARE = 1 / 8
+_ANY_BUDGET = (
+    2**23
+)  # bytes that a pilot may always take, so that alpha seldom depends on the budget
 
 
 class Pilot(NamedTuple):
@@ -54,5 +57,5 @@ def _size(summary: DataSummary, wanted: float) -> int:
     """All rows if they are not many more, and else a power of two, which quantiles can share."""
     n = summary.moments.n_rows
     size = 2 ** round(log2(max(wanted, tuning.ALPHA_PILOT_ROWS) * n / summary.n_effective))
-    room = max(n * _MEMORY_SHARE * config.client_memory() / summary.n_bytes, 2)
+    room = max(n * max(_MEMORY_SHARE * config.client_memory(), _ANY_BUDGET) / summary.n_bytes, 2)
     return n if n <= min(2 * size, room) else min(size, 2 ** floor(log2(room)))

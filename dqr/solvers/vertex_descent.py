@@ -15,7 +15,7 @@ vertex of the same rows without the jitter. As in the interior point, Z is store
 
 import numpy as np
 
-from dqr.compiling import compiled, inlined, signed, unsigned
+from dqr.compiling import bare, compiled, signed, unsigned
 from dqr.solvers.interior_point.linalg import (
     add_scaled,
     cholesky,
@@ -30,10 +30,10 @@ _FREE = -1  # in place of a row, for a direction that no row holds yet
 _MOST_NEWTON_STEPS, _MOST_ROUNDS = 14, 40
 _FEASIBLE = 1e-13  # of the sum of the rows' lengths
 _WIDEST_STEP = 4  # later steps all stay within so many times the rows that the last one crossed
+_GOLDEN = (5**0.5 - 1) / 2
 _FLAT = 1e-11  # a slope under this is rounding, beside a row's own, which is 1
 
 
-@compiled
 def descend(
     Z: Floats, y: Floats, tau: float, jitter: float
 ) -> tuple[Floats, Floats, Floats, Indices]:
@@ -41,40 +41,37 @@ def descend(
 
     If it finds no duals that meet their constraints, there are no such rows.
     """
-    p, m = Z.shape
-    lengths, jittered, residuals = np.zeros(m), np.empty(m), np.empty(m)
-    for z in Z:
-        for i in range(m):
-            lengths[i] += z[i] * z[i]
-    size = 0.0
-    for i in range(m):
-        lengths[i] = np.sqrt(lengths[i]) + 1e-300
-        size += lengths[i]
-        spin = i * 0.6180339887498949 * (1.0 + i * 1e-3)
-        residuals[i] = jittered[i] = y[i] + jitter * (spin - np.floor(spin) - 0.49)
-
-    x, fitted, edges = np.zeros(p), np.empty(p, np.intp), np.zeros((p, p))
-    for j in range(p):
-        fitted[j], edges[j, j] = _FREE, 1.0
-    n_near = 5 * p + 40
+    (p, m), (lengths, jittered) = Z.shape, _lengths_and_jitter(Z, y, jitter)
+    x, fitted, edges, residuals = np.zeros(p), np.full(p, _FREE), np.eye(p), jittered.copy()
+    duals, slopes, n_near = np.empty(m), np.empty(p), 5 * p + 40
     if m > 2 * n_near:
         n_near += 4 * _newton_steps(Z, residuals, lengths, tau, x)
-        _set_residuals(Z, jittered, edges, fitted, x, residuals)
-
-    duals, slopes = np.empty(m), np.empty(p)
     for _ in range(_MOST_ROUNDS):
+        _set_residuals(Z, jittered, edges, fitted, x, residuals)
         _set_duals(Z, residuals, tau, fitted, duals, slopes)
         if _steepest_edge(edges, fitted, slopes, tau)[0] < 0:
             _set_residuals(Z, y, edges, fitted, x, residuals)
             _complete_duals(Z, tau, edges, fitted, slopes, duals)
-            is_feasible = dot(slopes, slopes) <= (_FEASIBLE * size) ** 2
+            is_feasible = np.dot(slopes, slopes) <= (_FEASIBLE * lengths.sum()) ** 2
             return x, residuals, duals, fitted[: p * is_feasible]
         near = _nearest(residuals, lengths, n_near)
         if not _pivot(Z, near, residuals, tau, slopes, edges, fitted, x) and len(near) == m:
             break
-        _set_residuals(Z, jittered, edges, fitted, x, residuals)
         n_near = min(2 * n_near, m)
     return x, residuals, duals, fitted[:0]
+
+
+@compiled
+def _lengths_and_jitter(Z: Floats, y: Floats, jitter: float) -> tuple[Floats, Floats]:
+    lengths, jittered = np.zeros(len(y)), np.empty(len(y))
+    for z in Z:
+        for i in range(len(y)):
+            lengths[i] += z[i] * z[i]
+    for i in range(len(y)):
+        spin = i * _GOLDEN * (1.0 + i * 1e-3)  # quadratic, so that no linear trend explains it
+        lengths[i] = np.sqrt(lengths[i]) + 1e-300
+        jittered[i] = y[i] + jitter * (spin - np.floor(spin) - 0.49)
+    return lengths, jittered
 
 
 @compiled
@@ -103,7 +100,10 @@ def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: 
         if 4 * (_WIDEST_STEP * n_crossed + 20 * p) < m:
             near = _nearest(residuals, lengths, _WIDEST_STEP * n_crossed + 20 * p)
             Z, m = _columns(Z, near), len(near)
-            residuals, lengths = _taken(residuals, near), _taken(lengths, near)
+            lengths, all_lengths = np.empty(m), lengths
+            for k in range(m):
+                residuals[k], lengths[k] = residuals[near[k]], all_lengths[near[k]]
+            residuals = residuals[:m]
             _set_duals(Z, residuals, tau, none, duals[:m], others)
             for j in range(p):
                 others[j] = slopes[j] - others[j]
@@ -179,7 +179,7 @@ def _pivot(
     return False
 
 
-@compiled
+@bare
 def _steepest_edge(
     edges: Floats, held: Indices, slopes: Floats, tau: float
 ) -> tuple[int, float, float]:
@@ -200,7 +200,7 @@ def _steepest_edge(
     return best, sign, gain
 
 
-@compiled
+@bare
 def _find_kinks(
     residuals: Floats, duals: Floats, moves: Floats, kinks: Floats, weights: Floats, rows: Indices
 ) -> int:
@@ -214,7 +214,7 @@ def _find_kinks(
     return signed(n)
 
 
-@compiled
+@bare
 def _select(values: Floats, weights: Floats, rows: Indices, n: int, need: float) -> int:
     """Reorder the first n, and return the place at which the weights of the least reach `need`.
 
@@ -248,7 +248,7 @@ def _select(values: Floats, weights: Floats, rows: Indices, n: int, need: float)
     return signed(high) if is_bracketed else -1
 
 
-@inlined
+@bare
 def _swap(values: Floats, weights: Floats, rows: Indices, a: int, b: int) -> None:
     values[a], values[b] = values[b], values[a]
     weights[a], weights[b] = weights[b], weights[a]
@@ -282,12 +282,7 @@ def _columns(Z: Floats, rows: Indices) -> Floats:
     return chosen
 
 
-@compiled
-def _taken(values: Floats, rows: Indices) -> Floats:
-    return _columns(values.reshape(1, -1), rows)[0]
-
-
-@compiled
+@bare
 def _set_duals(
     Z: Floats, residuals: Floats, tau: float, fitted: Indices, duals: Floats, slopes: Floats
 ) -> None:
@@ -301,14 +296,14 @@ def _set_duals(
         slopes[j] = dot(Z[j], duals)
 
 
-@inlined
+@bare
 def _change_dual(Z: Floats, row: int, dual: float, duals: Floats, slopes: Floats) -> None:
     for j in range(len(Z)):
         slopes[j] += (dual - duals[row]) * Z[j, row]
     duals[row] = dual
 
 
-@compiled
+@bare
 def _set_residuals(
     Z: Floats, y: Floats, edges: Floats, fitted: Indices, x: Floats, residuals: Floats
 ) -> None:
@@ -328,7 +323,7 @@ def _set_residuals(
             residuals[row] = 0.0
 
 
-@compiled
+@bare
 def _complete_duals(
     Z: Floats, tau: float, edges: Floats, fitted: Indices, slopes: Floats, duals: Floats
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from dqr.compiling import compiled, inlined, prefetch, unsigned
+from dqr.compiling import bare, prefetch, unsigned
 from dqr.passes.fused import rules
 from dqr.passes.fused.layout import Job, Swept, Tile
 from dqr.typing import Array, Floats
@@ -21,9 +21,9 @@ _COLUMN_PANEL = 256  # rows, when the lines are columns
 _SHORT_LINE, _MANY_PROBLEMS = 12, 4
 _ONE, _TWO, _THREE, _CACHE_LINE = map(unsigned, (1, 2, 3, 8))
 
-_by_side = inlined(rules.by_side)
-_by_chance = inlined(rules.by_chance)
-_uniform = inlined(rules.uniform)
+_by_side = bare(rules.by_side)
+_by_chance = bare(rules.by_chance)
+_uniform = bare(rules.uniform)
 
 
 def tile_rows(n_copied: int, n_problems: int, like: Array) -> int:
@@ -54,7 +54,9 @@ def sweep(tile: Tile, job: Job, room: int) -> Swept:
     rows, kept = np.empty((k, room + panel + 1), dtype=np.intp), np.empty((k, room + panel + 1))
     leverage = tile.leverage if job.quadratic is not None else _frozen(tile.leverage)
     data = flat, layout, tile.codes, _frozen(tile.y), _frozen(tile.w), leverage, tile.first_row
-    _sweep(*data, *job, sums, squares, n_chosen, rows, kept)
+    is_chosen, turned = np.zeros(panel, np.uint8), np.empty((panel + 8) * d * turns, dense.dtype)
+    scratch = *np.empty((4, panel)), is_chosen, is_chosen.view(np.uint64), turned
+    _sweep(*data, *job, sums, squares, n_chosen, rows, kept, scratch)
     chosen = [(rows[j, :m].copy(), kept[j, :m].copy()) for j, m in enumerate(n_chosen.tolist())]
     return Swept(sums, squares, n_chosen, chosen)
 
@@ -66,7 +68,7 @@ def _frozen(vector: Array) -> Array:
     return vector
 
 
-@compiled
+@bare
 def _sweep(
     flat: Array,
     layout: tuple[bool, bool, int, int, int],
@@ -84,6 +86,7 @@ def _sweep(
     n_chosen: Array,
     rows: Array,
     kept: Floats,
+    scratch: Any,
 ) -> None:
     by_rows, turns, step, d, panel = (
         layout[0],
@@ -93,10 +96,9 @@ def _sweep(
         unsigned(layout[4]),
     )
     constant, room, n = linear.shape[1] - 1, rows.shape[1] - layout[4] - 1, unsigned(len(y))
-    values, more, multipliers = np.empty(panel), np.empty(panel), np.empty(panel)
-    numbers, is_chosen = np.empty(panel), np.zeros(panel, dtype=np.uint8)
-    in_eights, pitch, none = is_chosen.view(np.uint64), panel + _CACHE_LINE, unsigned(0)
-    turned = np.empty(pitch * d * unsigned(turns), dtype=flat.dtype)
+    values, more, multipliers, numbers, is_chosen, in_eights, turned = scratch
+    pitch, none = panel + _CACHE_LINE, unsigned(0)
+    b = linear[0] if quadratic is None else quadratic
     entries = turned if turns else flat
     for at in range(none, n, panel):
         m = min(panel, n - at)
@@ -114,9 +116,9 @@ def _sweep(
             for i in range(m):
                 values[i], more[i] = a[constant], 0.0
             if by_rows and not turns:
-                _along(entries, lines, a, values, quadratic, more)
+                _along(entries, lines, a, values, b, more, quadratic)
             else:
-                _across(entries, lines, a, values, quadratic, more)
+                _across(entries, lines, a, values, b, more, quadratic)
             for f in range(len(codes)):
                 for i in range(m):
                     values[i] += a[codes[f, at + i]]
@@ -146,19 +148,23 @@ def _sweep(
                             place += is_chosen[i]
             n_chosen[k] += count
 
-            again = None if quadratic is None else multipliers
             if by_rows and not turns:
-                _across(entries, lines, multipliers, own, again, squares[k])
+                _across(entries, lines, multipliers, own, multipliers, squares[k], quadratic)
             else:
-                _along(entries, lines, multipliers, own, again, squares[k])
+                _along(entries, lines, multipliers, own, multipliers, squares[k], quadratic)
             for i in range(m if len(codes) else none):
                 for f in range(len(codes)):
                     own[codes[f, at + i]] += multipliers[i]
 
 
-@inlined
-def _along(flat: Array, lines: Any, a: Floats, out: Floats, b: Any, out_squares: Floats) -> None:
-    """For each line x, add x'a to its entry of `out`, and (x * x)'b to that of `out_squares`."""
+@bare
+def _along(
+    flat: Array, lines: Any, a: Floats, out: Floats, b: Floats, out_squares: Floats, squares: Any
+) -> None:
+    """For each line x, add x'a to its entry of `out`, and (x * x)'b to that of `out_squares`.
+
+    If `squares` is None, the code for the second is not even compiled.
+    """
     first, step, n_lines, length, ahead = lines
     for quad in range(n_lines >> _TWO):
         i = quad << _TWO
@@ -169,25 +175,27 @@ def _along(flat: Array, lines: Any, a: Floats, out: Floats, b: Any, out_squares:
         for j in range(length):
             x0, x1, x2, x3 = flat[p0 + j], flat[p1 + j], flat[p2 + j], flat[p3 + j]
             s0, s1, s2, s3 = s0 + a[j] * x0, s1 + a[j] * x1, s2 + a[j] * x2, s3 + a[j] * x3
-            if b is not None:
+            if squares is not None:
                 t0, t1 = t0 + b[j] * x0 * x0, t1 + b[j] * x1 * x1
                 t2, t3 = t2 + b[j] * x2 * x2, t3 + b[j] * x3 * x3
         _add_four(out, i, s0, s1, s2, s3)
-        if b is not None:
+        if squares is not None:
             _add_four(out_squares, i, t0, t1, t2, t3)
     for i in range(n_lines & ~_THREE, n_lines):
         s0 = t0 = 0.0
         for j in range(length):
             x0 = flat[first + i * step + j]
             s0 += a[j] * x0
-            if b is not None:
+            if squares is not None:
                 t0 += b[j] * x0 * x0
         out[i] += s0
         out_squares[i] += t0
 
 
-@inlined
-def _across(flat: Array, lines: Any, a: Floats, out: Floats, b: Any, out_squares: Floats) -> None:
+@bare
+def _across(
+    flat: Array, lines: Any, a: Floats, out: Floats, b: Floats, out_squares: Floats, squares: Any
+) -> None:
     """For each line x, add x times its entry of `a` to `out`, and x * x times that of `b`."""
     first, step, n_lines, length, ahead = lines
     for quad in range(n_lines >> _TWO):
@@ -196,22 +204,22 @@ def _across(flat: Array, lines: Any, a: Floats, out: Floats, b: Any, out_squares
         p1, p2, p3 = p0 + step, p0 + _TWO * step, p0 + _THREE * step
         _look_ahead(flat, p0 + _TWO * step, step, ahead, length)
         a0, a1, a2, a3 = a[i], a[i + _ONE], a[i + _TWO], a[i + _THREE]
-        if b is not None:
+        if squares is not None:
             b0, b1, b2, b3 = b[i], b[i + _ONE], b[i + _TWO], b[i + _THREE]
         for j in range(length):
             x0, x1, x2, x3 = flat[p0 + j], flat[p1 + j], flat[p2 + j], flat[p3 + j]
             out[j] += a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
-            if b is not None:
+            if squares is not None:
                 out_squares[j] += b0 * x0 * x0 + b1 * x1 * x1 + b2 * x2 * x2 + b3 * x3 * x3
     for i in range(n_lines & ~_THREE, n_lines):
         for j in range(length):
             x0 = flat[first + i * step + j]
             out[j] += a[i] * x0
-            if b is not None:
+            if squares is not None:
                 out_squares[j] += b[i] * x0 * x0
 
 
-@inlined
+@bare
 def _look_ahead(flat: Array, place: Any, step: Any, ahead: Any, length: Any) -> None:
     """Fetch two lines of the next panel. Each loop fetches half, so that memory is never idle."""
     if ahead:
@@ -220,7 +228,7 @@ def _look_ahead(flat: Array, place: Any, step: Any, ahead: Any, length: Any) -> 
             prefetch(flat, place + step + j)
 
 
-@inlined
+@bare
 def _add_four(out: Floats, i: Any, a: float, b: float, c: float, d: float) -> None:
     out[i] += a
     out[i + _ONE] += b
@@ -228,7 +236,7 @@ def _add_four(out: Floats, i: Any, a: float, b: float, c: float, d: float) -> No
     out[i + _THREE] += d
 
 
-@inlined
+@bare
 def _turn(flat: Array, first: Any, step: Any, n_rows: Any, d: Any, out: Array, pitch: Any) -> None:
     """Copy a panel's rows into column order."""
     for j in range(d):

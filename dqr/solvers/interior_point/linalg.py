@@ -6,14 +6,14 @@ inner loop runs along the observations and vectorises however few the columns ar
 
 import numpy as np
 
-from dqr.compiling import compiled, inlined
+from dqr.compiling import bare, compiled
 from dqr.typing import Floats
 
 _PANEL = 512  # rows; three columns of them stay in the first-level cache
 LOST_PIVOT = 2e-15  # of its diagonal entry
 
 
-@inlined
+@bare
 def dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -21,7 +21,7 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@inlined
+@bare
 def add_scaled(out: Floats, factor: float, a: Floats) -> None:
     for i in range(len(out)):
         out[i] += factor * a[i]
@@ -36,7 +36,7 @@ def dot_rows(Z: Floats, values: Floats) -> Floats:
     return out
 
 
-@compiled
+@bare
 def combine_rows(Z: Floats, factors: Floats, out: Floats) -> None:
     """out = factors @ Z"""
     for i in range(len(out)):
@@ -94,7 +94,7 @@ def weighted_gram(Z: Floats, weights: Floats) -> Floats:
     return gram
 
 
-@compiled
+@bare
 def cholesky(A: Floats, p: int) -> None:
     """Factor A[:p, :p] in place, storing the reciprocals of the diagonal.
 
@@ -109,7 +109,7 @@ def cholesky(A: Floats, p: int) -> None:
         row[j] = 1.0 / np.sqrt(pivot) if pivot > LOST_PIVOT * row[j] else 0.0
 
 
-@compiled
+@bare
 def cholesky_solve(factor: Floats, b: Floats) -> None:
     """Overwrite b with the solution, given the result of `cholesky`."""
     for j in range(len(b)):
