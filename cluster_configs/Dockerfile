@@ -6,7 +6,7 @@
 # Use EXTRAS=cuda12 for a CUDA 12 driver. Either extra brings CUDA's libraries as wheels, so both
 # images have one base. PYTHON should be the client's version.
 
-ARG PYTHON=3.11
+ARG PYTHON=3.14
 FROM python:${PYTHON}-slim
 
 ARG EXTRAS=""

@@ -1,15 +1,13 @@
 """Compiling Python for the CPU, with Numba."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
-
-F = TypeVar("F", bound=Callable[..., object])
 
 # Reordered sums let loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS: Any = {
@@ -23,7 +21,7 @@ unsigned: Any = np.uint64
 signed: Any = np.intp
 
 
-def compiled(function: F, **options: Any) -> F:
+def compiled[F: Callable[..., object]](function: F, **options: Any) -> F:
     """Compile on first use, with a disk cache wherever a folder is writable."""
     options |= _OPTIONS | {"no_cfunc_wrapper": True}
     try:
@@ -32,7 +30,7 @@ def compiled(function: F, **options: Any) -> F:
         return cast(F, numba.njit(**options)(function))
 
 
-def bare(function: F) -> F:
+def bare[F: Callable[..., object]](function: F) -> F:
     """`compiled`, for a function that creates no array, and so need count no references.
 
     That makes it quicker to compile, and far quicker to call from an inner loop.
@@ -40,7 +38,7 @@ def bare(function: F) -> F:
     return compiled(function, _nrt=False)
 
 
-def compiled_as(kernel: Any) -> Callable[[F], F]:
+def compiled_as[F: Callable[..., object]](kernel: Any) -> Callable[[F], F]:
     """Let compiled code call the decorated function, by calling `kernel` in its place."""
 
     def register(function: F) -> F:

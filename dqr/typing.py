@@ -1,13 +1,13 @@
 """Type names shared by every layer."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[Any]  # float64, which NumPy's own annotations lose track of
-Indices: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[Any]  # float64, which NumPy's own annotations lose track of
+type Indices = NDArray[np.intp]
+type Mask = NDArray[np.bool_]
 
 # An array of any library that follows the array API standard, on any device.
-Array: TypeAlias = Any
+type Array = Any

@@ -5,7 +5,7 @@ are (problems, rows). Only forms on the host are ever joined or made sparse.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -28,16 +28,16 @@ class Dense(NamedTuple):
         """Stored entries per row."""
         return self.width
 
-    def tile(self, rows: slice) -> "Dense":
+    def tile(self, rows: slice) -> Dense:
         return Dense(as_float(self.values[rows, :]))
 
-    def take(self, rows: Array) -> "Dense":
+    def take(self, rows: Array) -> Dense:
         return Dense(take_rows(self.values, rows))
 
-    def select(self, columns: Indices) -> "Dense":
+    def select(self, columns: Indices) -> Dense:
         return Dense(take_rows(self.values.T, asarray_like(columns, self.values)).T)
 
-    def join(self, others: Sequence["Dense"]) -> "Dense":
+    def join(self, others: Sequence[Dense]) -> Dense:
         return Dense(np.concatenate([self.values, *(form.values for form in others)]))
 
     def dense(self) -> Array:
@@ -46,7 +46,7 @@ class Dense(NamedTuple):
     def sparse(self) -> Any:
         return scipy.sparse.csr_array(self.dense())
 
-    def squared(self) -> "Dense":
+    def squared(self) -> Dense:
         return Dense(self.values * self.values)
 
     def matvec(self, coefficients: Array) -> Array:
@@ -69,16 +69,16 @@ class Sparse(NamedTuple):
     def cost(self) -> int:
         return int(1 + self.values.nnz // max(self.values.shape[0], 1))
 
-    def tile(self, rows: slice) -> "Sparse":
+    def tile(self, rows: slice) -> Sparse:
         return self.take(rows)
 
-    def take(self, rows: Array) -> "Sparse":
+    def take(self, rows: Array) -> Sparse:
         return Sparse(self.values[rows])
 
-    def select(self, columns: Indices) -> "Sparse":
+    def select(self, columns: Indices) -> Sparse:
         return Sparse(self.values[:, asarray_like(columns, self.values.data)])
 
-    def join(self, others: Sequence["Sparse"]) -> "Sparse":
+    def join(self, others: Sequence[Sparse]) -> Sparse:
         return Sparse(scipy.sparse.vstack([self.values, *(f.values for f in others)], format="csr"))
 
     def dense(self) -> Array:
@@ -87,7 +87,7 @@ class Sparse(NamedTuple):
     def sparse(self) -> Any:
         return self.values
 
-    def squared(self) -> "Sparse":
+    def squared(self) -> Sparse:
         return Sparse(self.values.power(2))
 
     def matvec(self, coefficients: Array) -> Array:
@@ -157,4 +157,4 @@ class Codes(NamedTuple):
         return xp.stack(totals)[:, self.has_baseline :]
 
 
-Form: TypeAlias = Dense | Sparse | Codes
+type Form = Dense | Sparse | Codes

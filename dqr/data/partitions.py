@@ -23,7 +23,7 @@ class Partition(NamedTuple):
     first_row: int = 0
     n_dropped: int = 0
 
-    def take(self, rows: Any) -> "Partition":
+    def take(self, rows: Any) -> Partition:
         vectors = {name: rows_of(values, rows) for name, values in self.vectors.items()}
         return self._replace(X=rows_of(self.X, rows), vectors=vectors)
 

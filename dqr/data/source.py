@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
     example: Any  # in memory, with the columns and types of X
 
     @classmethod
-    def of(cls, X: Any, min_rows: int = 1, **vectors: Any) -> "Inputs":
+    def of(cls, X: Any, min_rows: int = 1, **vectors: Any) -> Inputs:
         if is_in_files(X := opened(X)):
             example = X.example
         elif is_lazy(X):

@@ -3,15 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from itertools import pairwise, starmap
 from operator import itemgetter
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from dqr import config
 from dqr.engine.devices import CPU, Device
 from dqr.engine.progress import Progress
 from dqr.engine.threads import thread_map
-
-T = TypeVar("T")
 
 
 def add(a: Any, b: Any) -> Any:
@@ -19,14 +18,14 @@ def add(a: Any, b: Any) -> Any:
     if a is None or b is None:
         return b if a is None else a
     if isinstance(a, tuple):
-        entries = map(add, a, b)
+        entries = map(add, a, b, strict=True)
         return a._make(entries) if hasattr(a, "_make") else tuple(entries)
     if isinstance(a, dict):
         return {key: add(a.get(key), b.get(key)) for key in a | b}
     return a + b
 
 
-def add_all(results: Iterable[T]) -> T:
+def add_all[T](results: Iterable[T]) -> T:
     return reduce(add, results)
 
 
@@ -74,27 +73,27 @@ class Dataset(ABC):
         self.device = device
         self.amend(device.move)
 
-    def view(self, step: Callable[[Any], Any]) -> "Dataset":
+    def view(self, step: Callable[[Any], Any]) -> Dataset:
         """The data with `step` applied to each block. Its passes count as this data set's."""
         view = View(self)
         view.amend(step)
         return view
 
-    def peek(self, function: Callable[[Any], T]) -> T:
+    def peek[T](self, function: Callable[[Any], T]) -> T:
         """`reduce`, for a function that touches so few rows that in memory it is no pass."""
         return self.reduce(function)
 
-    def glance(self, function: Callable[[Any], T]) -> T | None:
+    def glance[T](self, function: Callable[[Any], T]) -> T | None:
         """`peek` if that is free, and otherwise None."""
         return self.peek(function) if self.passes_are_local else None
 
-    def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:
+    def amend_and_reduce[T](self, function: Callable[[Any], tuple[Any, T]]) -> T:
         """One pass of a function that returns, beside its result, the block for later passes."""
         total: T = self.reduce(partial(_in_turn, [function, itemgetter(1)]))
         self.amend(partial(_in_turn, [function, itemgetter(0)]))
         return total
 
-    def reduce(self, function: Callable[[Any], T]) -> T:
+    def reduce[T](self, function: Callable[[Any], T]) -> T:
         """One pass. Results are added in a fixed order, so that sums repeat to the last bit."""
         self._count_pass()
         if not self._watches:
@@ -111,7 +110,7 @@ class Dataset(ABC):
         """Give `judge` the sum of `look` over the blocks, without a pass of its own."""
         self._watches.append((look, judge))
 
-    def defer(self, function: Callable[[Any], T]) -> Callable[[], T]:
+    def defer[T](self, function: Callable[[Any], T]) -> Callable[[], T]:
         """`reduce_rows`, as a part of the next pass. Call what this returns for the result.
 
         If no pass has come by then, the call makes one.
@@ -136,12 +135,12 @@ class Dataset(ABC):
 
         return partial(each_of, [look for look, _ in watches]), judge_all
 
-    def reduce_rows(self, function: Callable[[Any], T]) -> T:
+    def reduce_rows[T](self, function: Callable[[Any], T]) -> T:
         """`reduce` over the blocks that have rows. After the first pass, some are known to."""
         total: T = self.reduce(partial(_unless_empty, function))
         return total
 
-    def reduce_by_key(
+    def reduce_by_key[T](
         self, function: Callable[[Any], Sequence[Any]], n_shards: int, join: Callable[..., T]
     ) -> T:
         """One pass whose `function` deals out pieces, too many in all for the client.
@@ -155,7 +154,7 @@ class Dataset(ABC):
         return cast(T, total)
 
     @abstractmethod
-    def _reduce(self, function: Callable[[Any], T]) -> T: ...
+    def _reduce[T](self, function: Callable[[Any], T]) -> T: ...
 
     @abstractmethod
     def _reduce_by_key(
@@ -193,7 +192,7 @@ class View(Dataset):
     def _count_pass(self) -> None:
         self.n_passes += 1  # the parent shows the progress
 
-    def _reduce(self, function: Callable[[Any], T]) -> T:
+    def _reduce[T](self, function: Callable[[Any], T]) -> T:
         return self._parent.reduce(self._after_steps(function))
 
     def _reduce_by_key(
@@ -202,7 +201,7 @@ class View(Dataset):
         self._parent._count_pass()
         return self._parent._reduce_by_key(self._after_steps(function), n_shards, join)
 
-    def _after_steps(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+    def _after_steps[T](self, function: Callable[[Any], T]) -> Callable[[Any], T]:
         return partial(_in_turn, [*self._steps, function])
 
 
@@ -221,7 +220,7 @@ class MemoryDataset(Dataset):
         super().__init__(len(blocks))
         self._blocks, self._parent = list(blocks), parent
 
-    def view(self, step: Callable[[Any], Any]) -> "MemoryDataset":
+    def view(self, step: Callable[[Any], Any]) -> MemoryDataset:
         """Here the step runs once, and its results are kept."""
         view = MemoryDataset(list(self._map(step)), self)
         view.device, view.progress = self.device, self.progress
@@ -233,7 +232,7 @@ class MemoryDataset(Dataset):
         if not device.is_cpu:
             self.largest_block = device.memory(None).largest_block
 
-    def _map(self, function: Callable[[Any], T]) -> Iterable[T]:
+    def _map[T](self, function: Callable[[Any], T]) -> Iterable[T]:
         if self.device.is_cpu:
             return thread_map(function, self._blocks)
         with self.device.working():
@@ -253,13 +252,13 @@ class MemoryDataset(Dataset):
     def amend(self, step: Callable[[Any], Any]) -> None:
         self._blocks = list(self._map(step))
 
-    def peek(self, function: Callable[[Any], T]) -> T:
+    def peek[T](self, function: Callable[[Any], T]) -> T:
         return add_all(map(function, self._blocks))
 
     def watch(self, look: Callable[[Any], Any], judge: Callable[[Any], None]) -> None:
         judge(self.peek(look))
 
-    def amend_and_reduce(self, function: Callable[[Any], tuple[Any, T]]) -> T:
+    def amend_and_reduce[T](self, function: Callable[[Any], tuple[Any, T]]) -> T:
         def visit(block: Any) -> tuple[list[Any], T]:
             amended, result = function(block)
             return [amended], result
@@ -267,7 +266,7 @@ class MemoryDataset(Dataset):
         self._blocks, total = self.reduce(visit)
         return total
 
-    def _reduce(self, function: Callable[[Any], T]) -> T:
+    def _reduce[T](self, function: Callable[[Any], T]) -> T:
         total: Any = None
         for result in self._map(function):
             total = add(total, result)
@@ -300,4 +299,4 @@ def split_rows(n_rows: int, n_columns: int) -> list[slice]:
     # Short blocks keep a pass's per-row arrays in cache, and off the system's allocator.
     n_blocks *= 1 + max(n_rows // (n_blocks * 2**18), entries // (n_blocks * 2**25))
     edges = [n_rows * i // n_blocks for i in range(n_blocks + 1)]
-    return list(map(slice, edges, edges[1:]))
+    return list(starmap(slice, pairwise(edges)))

@@ -105,7 +105,7 @@ class GraphDataset(Dataset):
         reads_here = setting is None and device.is_cpu
         self._reserve = _READ_COPIES * self._runner.n_threads if reads_here else 0
 
-    def _visitor(self, function: Step) -> "_Visitor":
+    def _visitor(self, function: Step) -> _Visitor:
         return _Visitor(list(self._steps), self._n_host_steps, self.device, function)
 
     @property

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from dqr import config
 from dqr.engine.allocator import reusing_memory
 from dqr.engine.runners import current_client, scatter
 from dqr.engine.threads import is_serial, serial, single_threaded_blas, thread_map
-
-R = TypeVar("R")
 
 _CHUNKS_PER_THREAD = 8
 _EXPECTED_THREADS = 4  # a cluster that has few workers so far needs waiting tasks to grow by
@@ -25,7 +23,7 @@ def n_solvers() -> int:
     return config.n_threads() if client is None else max(sum(client.nthreads().values()), 1)
 
 
-def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[Any]) -> list[R]:
+def map_problems[R](function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[Any]) -> list[R]:
     """`function(shared, job)` for each job, in order. Each worker is sent `shared` once."""
     client = None if is_serial() else current_client()
     if client is None or not jobs:
@@ -54,7 +52,7 @@ def map_problems(function: Callable[[Any, Any], R], shared: Any, jobs: Sequence[
             future.release()
 
 
-def _solve_chunk(
+def _solve_chunk[R](
     function: Callable[[Any, Any], R], budget: int, jobs: Sequence[Any], shared: Any
 ) -> list[R]:
     with single_threaded_blas(), serial(), reusing_memory(), config.memory_budget(budget):

@@ -24,7 +24,7 @@ Graph = dict[Any, Any]
 
 _GATHERED_AT_ONCE = 16
 _COPIED_BYTES = 2**24
-_uses_dask_cuda: "WeakKeyDictionary[Client, bool]" = WeakKeyDictionary()
+_uses_dask_cuda: WeakKeyDictionary[Client, bool] = WeakKeyDictionary()
 
 
 class ThreadRunner:
@@ -69,7 +69,7 @@ class ThreadRunner:
 class ClusterRunner:
     n_streams = 64
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
         self._placed: dict[str, Future] = {}
         # A traceback would keep futures alive, so `close` must be able to find them all.
@@ -118,7 +118,7 @@ class ClusterRunner:
         self._futures.update({future.key: future for future in (*futures, *kept)})
         return self._stream(list(futures), progress), list(kept)
 
-    def _stream(self, futures: list["Future"], progress: Progress) -> Iterator[Any]:
+    def _stream(self, futures: list[Future], progress: Progress) -> Iterator[Any]:
         share = progress.n_blocks / len(futures)
         while futures:
             done = takewhile(lambda future: future.done(), futures[1:_GATHERED_AT_ONCE])
@@ -142,14 +142,14 @@ def current_runner(reads_onto_a_card: bool = False) -> Runner:
     return ThreadRunner(1 if reads_onto_a_card or is_serial() else config.n_threads())
 
 
-def wait_for_a_worker(client: "Client") -> int:
+def wait_for_a_worker(client: Client) -> int:
     """Returns the cluster's threads. Unlike waiting idly, a task makes an adaptive cluster grow."""
     while not (n_threads := sum(client.nthreads().values())):
         client.submit(int, pure=False).result()
     return int(n_threads)
 
 
-def scatter(client: "Client", values: list[Any], broadcast: bool = False) -> list["Future"]:
+def scatter(client: Client, values: list[Any], broadcast: bool = False) -> list[Future]:
     wait_for_a_worker(client)
     return list(client.scatter(values, broadcast=broadcast, hash=False))
 
@@ -167,7 +167,7 @@ def on_dask_cuda_cluster() -> bool:
     return _uses_dask_cuda[client]
 
 
-def current_client() -> "Client | None":
+def current_client() -> Client | None:
     """None also where waiting for the cluster would block it: in a task, or in its event loop."""
     distributed = sys.modules.get("distributed")  # no client exists before that is imported
     if distributed is None or holds_a_workers_thread():

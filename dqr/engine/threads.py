@@ -8,21 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from dqr import config
 from dqr.engine.dask_internals import holds_a_workers_thread
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _serial = ContextVar("serial", default=False)
 _card: ContextVar[int | None] = ContextVar("card", default=None)
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def thread_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Results in order. Work that has not started is cancelled if the caller stops early."""
     if is_serial() or len(items) < 2:
         return map(function, items)

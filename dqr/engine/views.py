@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from dqr import config
 from dqr.engine.dataset import Dataset, MemoryDataset, View, each_of
@@ -15,13 +15,11 @@ from dqr.engine.runners import current_client, on_dask_cuda_cluster
 from dqr.engine.threads import new_pool, thread_map
 from dqr.engine.waves import waves
 
-R = TypeVar("R")
-
 _MOST_LANES = 25  # they divide the client's memory between them
 _CANCELLED = object()
 
 
-def map_fits(
+def map_fits[R](
     data: Dataset, jobs: Sequence[Callable[[Dataset], R]], n_bytes: int, room: int = _MOST_LANES
 ) -> list[R]:
     """`job(data)` for each job, in order. What a job amends, no other sees.
@@ -54,7 +52,7 @@ def local_if_small(data: Dataset, n_bytes: int) -> Dataset:
     return MemoryDataset(collect(data))
 
 
-def _on_blocks(device: Device, blocks: list[Any], job: Callable[[Dataset], R]) -> R:
+def _on_blocks[R](device: Device, blocks: list[Any], job: Callable[[Dataset], R]) -> R:
     data = MemoryDataset(blocks)
     data.move(device)
     return job(data)
@@ -68,7 +66,7 @@ class _Lane(View):
         self.asked: SimpleQueue[Any] = SimpleQueue()
         self.answered: SimpleQueue[Any] = SimpleQueue()
 
-    def run(self, job: Callable[[Dataset], R], budget: int) -> R:
+    def run[R](self, job: Callable[[Dataset], R], budget: int) -> R:
         try:
             with config.memory_budget(budget):
                 return job(self)
@@ -82,7 +80,7 @@ class _Lane(View):
         return answer
 
 
-def _in_lockstep(data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
+def _in_lockstep[R](data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
     with new_pool(len(jobs)) as pool:
         lanes = [_Lane(data) for _ in jobs]
         futures = {

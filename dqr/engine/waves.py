@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 from dqr.engine.dataset import even_edges
 
-T = TypeVar("T")
 
-
-def waves(jobs: Sequence[T], most: float) -> list[Sequence[T]]:
+def waves[T](jobs: Sequence[T], most: float) -> list[Sequence[T]]:
     """As few waves of even size as have at most `most` jobs each, and at least one."""
     edges = even_edges(0, len(jobs), max(int(min(most, len(jobs))), 1))
     return [jobs[start:stop] for start, stop in pairwise(edges) if start < stop]

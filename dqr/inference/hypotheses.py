@@ -44,7 +44,7 @@ def parse(parts: Sequence[str], names: list[str], skipped: Mask) -> tuple[Floats
     constraints = ", ".join(map(written_out, ",".join(marked).split(",")))
     try:
         parsed = LinearConstraints.from_spec(constraints, [f"_{j}" for j in range(len(names))])
-    except (FormulaicError, KeyError, RuntimeError):
+    except FormulaicError, KeyError, RuntimeError:
         raise ValueError(
             f"Cannot read {text!r} as sums of terms and numbers. The terms are {listed(names, 30)}."
         ) from None

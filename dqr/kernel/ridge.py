@@ -1,7 +1,7 @@
 """Ridge fits to the features of a data set, by the exact linear solver."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,8 +19,6 @@ from dqr.solvers.exact import solver as exact
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.summary import Columns, DataSummary, summarise
 from dqr.typing import Floats
-
-R = TypeVar("R")
 
 _SKETCH = 16
 
@@ -107,7 +105,7 @@ class Ridge(NamedTuple):
         ]
         return exact.solve(features, problems, self.max_iter)
 
-    def map(self, data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
+    def map[R](self, data: Dataset, jobs: Sequence[Callable[[Dataset], R]]) -> list[R]:
         """`map_fits`, with no more side by side than leaves each room for twice these columns."""
         room = tuning.fits_at_once(2 * len(self.summary.mean) + 10)
         return map_fits(data, jobs, self.summary.n_bytes, room)

@@ -44,7 +44,7 @@ class OnColumns(NamedTuple):
     columns: Indices
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["OnColumns"]) -> tuple[Any, ...]:
+    def answer(block: Block, requests: Sequence[OnColumns]) -> tuple[Any, ...]:
         return tuple(each.answer(block.select(columns), [each])[0] for each, columns in requests)
 
 

@@ -35,7 +35,7 @@ class Expand(NamedTuple):
     rate: float = np.inf
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["Expand"]) -> tuple[Expansion, ...]:
+    def answer(block: Block, requests: Sequence[Expand]) -> tuple[Expansion, ...]:
         xp, like = namespace(block.y), block.y
         loss = stack([request.loss for request in requests])
         centres = asarray_like(np.array([request.centre for request in requests]), like)

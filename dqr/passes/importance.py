@@ -70,9 +70,7 @@ class DrawByImportance(NamedTuple):
     capacity: int
 
     @staticmethod
-    def answer(
-        block: Block, requests: Sequence["DrawByImportance"]
-    ) -> tuple[ImportanceSample, ...]:
+    def answer(block: Block, requests: Sequence[DrawByImportance]) -> tuple[ImportanceSample, ...]:
         return tuple(request._sample(block) for request in requests)
 
     def _sample(self, block: Block) -> ImportanceSample:

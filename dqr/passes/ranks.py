@@ -52,7 +52,7 @@ class ExpandAndRank(NamedTuple):
 
     @staticmethod
     def answer(
-        block: Block, requests: Sequence["ExpandAndRank"]
+        block: Block, requests: Sequence[ExpandAndRank]
     ) -> tuple[tuple[Expansion, Floats], ...]:
         expansions = Expand.answer(block, [request for request, _ in requests])
         tables = (grid.cumulate_block(block, request.centre) for request, grid in requests)

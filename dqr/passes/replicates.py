@@ -71,7 +71,7 @@ class Reweighted(NamedTuple):
     key: Array
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["Reweighted"]) -> tuple[Any, ...]:
+    def answer(block: Block, requests: Sequence[Reweighted]) -> tuple[Any, ...]:
         units, answers = requests[0].resampler.units(block), []
         for request, resampler, key in requests:
             answers += request.answer(reweighted(block, resampler, key, units), [request])

@@ -33,7 +33,7 @@ class Reweight(NamedTuple):
     columns: Indices | None = None  # those that the basis spans, if not all
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["Reweight"]) -> tuple[NormalEquations, ...]:
+    def answer(block: Block, requests: Sequence[Reweight]) -> tuple[NormalEquations, ...]:
         xp, like = namespace(block.y), block.y
         centres = asarray_like(np.array([request.centre for request in requests]), like)
         taus = asarray_like([[request.tau] for request in requests], like)
@@ -53,4 +53,12 @@ class Reweight(NamedTuple):
                 grams[k] += X.gram(tile.weigh(curvature[k, :]), basis)
         gradients, losses, *fetched = to_host(gradients, losses, *grams.values())
         grams = dict(zip(grams, fetched, strict=True))
-        return tuple(map(NormalEquations, gradients, losses, map(grams.get, range(len(requests)))))
+        return tuple(
+            map(
+                NormalEquations,
+                gradients,
+                losses,
+                map(grams.get, range(len(requests))),
+                strict=True,
+            )
+        )

@@ -53,7 +53,7 @@ class Newton(NamedTuple):
     basis: Floats
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["Newton"]) -> tuple[Curvature, ...]:
+    def answer(block: Block, requests: Sequence[Newton]) -> tuple[Curvature, ...]:
         xp = namespace(block.y)
         sides, near = scan(block, requests)
         basis = asarray_like(requests[0].basis, block.y)
@@ -64,7 +64,7 @@ class Newton(NamedTuple):
             weights = chosen.weigh(0.5 / xp.maximum(window, xp.abs(residuals)))
             hessians.append(chosen.X.gram(weights, basis))
         counts = (rows.shape[0] for rows, _ in near)
-        return tuple(map(Curvature, sides, to_host(*hessians), counts))
+        return tuple(map(Curvature, sides, to_host(*hessians), counts, strict=True))
 
 
 class ActiveRows(NamedTuple):
@@ -73,7 +73,7 @@ class ActiveRows(NamedTuple):
     capacity: int
 
     @staticmethod
-    def answer(block: Block, requests: Sequence["ActiveRows"]) -> tuple[ActiveSample, ...]:
+    def answer(block: Block, requests: Sequence[ActiveRows]) -> tuple[ActiveSample, ...]:
         sides, near = scan(block, requests)
         limits, columns = [], []
         for request, (rows, residuals) in zip(requests, near, strict=True):
@@ -90,7 +90,7 @@ class ActiveRows(NamedTuple):
                 requests, limits, *(columns[k::5] for k in range(5)), strict=True
             )
         ]
-        return tuple(map(ActiveSample, sides, retained))
+        return tuple(map(ActiveSample, sides, retained, strict=True))
 
 
 def scan(
@@ -101,7 +101,7 @@ def scan(
     widths = np.array([request.width for request in requests], dtype=float)
     sweep = fused.scan if fused.serves(block.X, block.y) else _scan_by_arrays
     x_below, by_side, near = sweep(block, centres, widths)
-    return list(map(Sides, x_below, *by_side.T)), near
+    return list(map(Sides, x_below, *by_side.T, strict=True)), near
 
 
 def _scan_by_arrays(

@@ -8,7 +8,7 @@ whichever stage each has reached.
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from dqr.blocks.block import Block
 from dqr.engine.dataset import Dataset
@@ -22,7 +22,7 @@ class Request(Protocol):
         """One block's share of the answers to requests of this type."""
 
 
-Steps: TypeAlias = Generator[Request, Any, None]
+type Steps = Generator[Request, Any]
 
 
 def run_batch(data: Dataset, solvers: Sequence[tuple[Steps, Solution]], max_iter: int) -> None:

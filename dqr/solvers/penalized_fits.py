@@ -1,8 +1,8 @@
 """Penalised fits of one data set, at any alphas."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,23 +55,11 @@ class Settings(NamedTuple):
         return exact.TOL if self.groups is None else exact.GROUP_TOL
 
 
-def _once(method: Callable[[Any], Any]) -> Any:
-    """`cached_property`, less its lock in Python 3.11, on which fits that share passes deadlock."""
-
-    def get(self: Any) -> Any:
-        if method not in self._known:
-            self._known[method] = method(self)
-        return self._known[method]
-
-    return property(get, doc=method.__doc__)
-
-
 class Fitter:
     """It measures what the penalty needs of the data once, and only if it is needed."""
 
     def __init__(self, data: Dataset, columns: Columns, settings: Settings) -> None:
         self._data, self._columns, self._settings = data, columns, settings
-        self._known: dict[Any, Any] = {}
         self._solved: dict[tuple[int, float], Solution] = {}  # while choosing alpha, by quantile
         self.summary = summarise(data, columns)
 
@@ -90,9 +78,8 @@ class Fitter:
                 problem._replace(start=start)
                 for problem, start in zip(problems, starts, strict=True)
             ]
-        order = [
-            i for i in np.argsort(-alphas.ravel(), kind="stable") if pairs[i] not in self._solved
-        ]
+        descending = np.argsort(-alphas.ravel(), kind="stable").tolist()
+        order = [i for i in descending if pairs[i] not in self._solved]
         found = dict(zip(order, self._exactly([problems[i] for i in order]), strict=True))
         fits = [found[i] if i in found else self._solved[pair] for i, pair in enumerate(pairs)]
         if settings.smoothing is not None:
@@ -134,7 +121,7 @@ class Fitter:
         depth **= 2 if self._settings.penalty == "adaptive_l1" else 1
         return 1.05 * (top or 1.0) * np.geomspace(1, depth, n_alphas)
 
-    @_once
+    @cached_property
     def families(self) -> list[Family]:
         """By quantile."""
         family, taus = self._family, self._settings.taus
@@ -144,7 +131,7 @@ class Fitter:
         sizes = [np.abs(family.scales * first.params) / family.y_scale for first in firsts]
         return [family._replace(weights=family.weights / (each + _ADAPTIVE_EPS)) for each in sizes]
 
-    @_once
+    @cached_property
     def _family(self) -> Family:
         settings, summary = self._settings, self.summary
         standardize = settings.standardize
@@ -163,7 +150,7 @@ class Fitter:
             total_weight=summary.moments.weight,
         )
 
-    @_once
+    @cached_property
     def _pivotal(self) -> Floats:
         return np.array([pivotal_alpha(entries) for entries in self._entries()])
 
@@ -185,7 +172,7 @@ class Fitter:
         unit, settings = self._family.at(1.0), self._settings
         return entry_alphas(self._data, self.summary, unit, settings.taus, settings.seed)
 
-    @_once
+    @cached_property
     def _response(self) -> _Response:
         """The scale is the median absolute deviation as a standard deviation, without zeros."""
         rows = pilot_rows(

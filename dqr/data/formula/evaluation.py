@@ -225,7 +225,7 @@ class _Walk(NamedTuple):
 
         try:
             result = _without_wrapping(run, given, operation(node))
-        except (AttributeError, TypeError, ValueError):
+        except AttributeError, TypeError, ValueError:
             if complete.any():
                 raise
             result = np.empty(0)  # a column with no values at all can be of any type

@@ -27,7 +27,7 @@ class Expression(NamedTuple):
     is_column: bool
 
     @classmethod
-    def of(cls, factor: Factor) -> "Expression":
+    def of(cls, factor: Factor) -> Expression:
         return cls(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP)
 
     @property

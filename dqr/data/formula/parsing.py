@@ -33,7 +33,7 @@ class Formula(NamedTuple):
     @classmethod
     def parse(
         cls, text: str, features: list[Hashable], available: list[Hashable], intercept: bool
-    ) -> "Formula":
+    ) -> Formula:
         """A dot stands for the `features`, but any available column can be named."""
         dot = list(map(str, features))
         try:

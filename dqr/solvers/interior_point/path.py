@@ -44,12 +44,12 @@ class Program(NamedTuple):
     def residuals(self, x: Floats) -> Floats:
         return self.y - (x - self.origin) @ self.Z
 
-    def packed(self) -> "Program":
+    def packed(self) -> Program:
         """With each column of the regression contiguous, as the compiled loops need."""
         is_dense = isinstance(self.Z, np.ndarray)
         return self._replace(Z=np.ascontiguousarray(self.Z)) if is_dense else self
 
-    def at(self, x: Floats) -> "Program":
+    def at(self, x: Floats) -> Program:
         """The same program, posed about x."""
         return self._replace(y=self.residuals(x), origin=x)
 

@@ -49,7 +49,7 @@ class Term:
         return 0.0
 
 
-def terms_of(program: "Program", state: Floats, mu: float) -> list[Term]:
+def terms_of(program: Program, state: Floats, mu: float) -> list[Term]:
     """For a path that begins at the origin, with the rows in `state`."""
     Z, y, tau, x, penalty = program
     assert penalty is not None

@@ -1,7 +1,7 @@
 """Damped Newton descent. It yields the points that it wants expanded, whoever expands them."""
 
 from collections.abc import Callable, Generator
-from typing import NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dqr.solvers.sample import Sample
 from dqr.solvers.summary import DataSummary
 from dqr.typing import Floats
 
-Descent: TypeAlias = Generator[Floats, Expansion, None]
+type Descent = Generator[Floats, Expansion]
 
 # The least curvature that any direction is given, as a share of the usual.
 _FIRST_FLOOR, _LEAST_FLOOR = 1e-2, 1e-6
