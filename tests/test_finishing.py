@@ -90,3 +90,20 @@ def test_a_warm_start_leaves_the_optimum_as_it_is(model, is_near, is_lazy):
     assert model.converged_
     assert model.objective_ == pytest.approx(cold, rel=2e-9)
     assert model.n_passes_ <= n_passes or not is_near
+
+
+@pytest.mark.parametrize("kind", ["smooth", "rounded", "two modes", "mostly zero"])
+def test_many_quantiles_in_any_order_equal_separate_fits(kind):
+    X, y = regression(40_000, 3)
+    rng = np.random.default_rng(0)
+    y = {
+        "smooth": y,
+        "rounded": y.round(),
+        "two modes": y + 30 * (rng.random(len(y)) < 0.4),
+        "mostly zero": y.clip(np.quantile(y, 0.6)),
+    }[kind]
+    taus = rng.permutation(np.arange(1, 40)) / 40
+    model = dqr.QuantileRegression(taus).fit(X, y)
+    apart = [dqr.QuantileRegression(tau).fit(X, y).objective_ for tau in taus]
+    assert model.converged_
+    assert model.objective_ == pytest.approx(apart, rel=1e-9)

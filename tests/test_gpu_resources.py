@@ -6,6 +6,7 @@ These need cards whose size can be set and whose work is counted, and so run onl
 import gc
 import sys
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from itertools import product
 from types import ModuleType, SimpleNamespace
 
@@ -16,6 +17,7 @@ import scipy.sparse
 from distributed import Client
 
 from dqr import QuantileRegression
+from dqr.blocks.forms import Dense
 from dqr.engine import devices
 from dqr.engine.graph import GraphDataset
 from dqr.engine.runners import current_runner
@@ -97,6 +99,27 @@ def test_sparse_blocks_count_by_their_bytes(small_cards, counters, large, frame,
     assert QuantileRegression(formula=formula, device="cuda").fit(*inputs).converged_
     assert counters().peak_bytes[0] < 0.95 * CARD
     assert 0.05 < kept[0] < 0.5
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_pass_reads_a_dense_block_in_one_kernel(cupy, counters, order, monkeypatch):
+    X, y = regression(200_000, 12)
+    X, y = cupy.asarray(X, order=order), cupy.asarray(y)
+    QuantileRegression().fit(X, y)  # the kernel's first use checks it
+    loop = import_module("dqr.passes.fused.gpu")
+    swept, sweep = [], loop.sweep
+
+    def counting(tile, *arguments):
+        swept.append(len(tile.y) * cupy.may_share_memory(tile.dense, X))
+        return sweep(tile, *arguments)
+
+    monkeypatch.setattr(loop, "sweep", counting)
+    monkeypatch.setattr(Dense, "rmatvec", None)
+    before = sum(counters().launches)
+    model = QuantileRegression(0.9).fit(X, y)
+    assert sum(swept) == model.n_passes_ * len(y)
+    print(sum(counters().launches) - before, model.n_passes_)
+    assert sum(counters().launches) - before <= 20 * model.n_passes_
 
 
 def test_what_fits_stays_however_many_cores(small_cards, counters, large, kept):

@@ -292,6 +292,10 @@ def even_edges(start: int, stop: int, longest: int) -> list[int]:
     return [start + (stop - start) * i // n_runs for i in range(n_runs + 1)]
 
 
+def even_slices(length: int, longest: int) -> list[slice]:
+    return list(starmap(slice, pairwise(even_edges(0, length, longest))))
+
+
 def split_rows(n_rows: int, n_columns: int) -> list[slice]:
     """Even blocks for rows in memory: one per thread, unless that makes them tiny or huge."""
     entries = n_rows * (n_columns + 8)

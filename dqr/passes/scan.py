@@ -128,23 +128,17 @@ def _scan_by_arrays(
             near += (near // tile.n_rows) * (block.n_rows - tile.n_rows)
         places.append(near + rows.start)
 
-    x_below, by_side = to_host(x_below, xp.stack([below, above], axis=1))
-    chosen = _by_problem(xp.concat(places), xp.concat(values), n_problems, block.n_rows)
-    return x_below, by_side, chosen
-
-
-def _by_problem(
-    places: Array, values: Array, n_problems: int, n_rows: int
-) -> list[tuple[Array, Array]]:
-    """Split flat places in a (problems, rows) table into each problem's rows and values."""
+    # These are flat places in a table of (problems, rows).
+    found, kept, by_side = xp.concat(places), xp.concat(values), xp.stack([below, above], axis=1)
     if n_problems == 1:
-        return [(places, values)]
-    xp = namespace(places)
-    order = xp.argsort(places, stable=True)
-    places, values = xp.take(places, order), xp.take(values, order)
-    starts = asarray_like(np.arange(n_problems + 1) * n_rows, places)
-    (edges,) = to_host(as_float(xp.searchsorted(places, starts)))
-    return [
-        (places[start:stop] - k * n_rows, values[start:stop])
+        x_below, by_side = to_host(x_below, by_side)
+        return x_below, by_side, [(found, kept)]
+    order = xp.argsort(found, stable=True)
+    found, kept = xp.take(found, order), xp.take(kept, order)
+    starts = asarray_like(np.arange(n_problems + 1) * block.n_rows, found)
+    x_below, by_side, edges = to_host(x_below, by_side, as_float(xp.searchsorted(found, starts)))
+    chosen = [
+        (found[start:stop] - k * block.n_rows, kept[start:stop])
         for k, (start, stop) in enumerate(pairwise(map(int, edges)))
     ]
+    return x_below, by_side, chosen

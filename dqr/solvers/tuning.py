@@ -168,6 +168,8 @@ def kept_sample_rows(n: int, p: int) -> float:
 
 # ---- Newton passes and active rows --------------------------------------------------------------
 
+# Of many quantiles, those this far apart in logits are fitted first. Timed on `process`.
+ANCHOR_SPACING, FEWEST_INTERPOLATED = 0.6, 8
 TIED_ROWS = 4  # times the rows on the fit, which takes in the next value of y on each side
 
 
@@ -229,6 +231,16 @@ def most_importance_rows(p: int, capacity: int) -> float:
 
 FIRST_COLUMNS = 24  # of a working set; timed on `sparse` and seven workloads like it
 NEARLY_ACTIVE = 0.8  # columns of this KKT ratio join a working set early, which saves a round
+
+
+def pivots_suit_lasso(m: int, p: int) -> bool:
+    """Whether vertex descent is likely to beat the interior point on m rows. Timed on `sparse`."""
+    return p <= min(m / 2, 200)
+
+
+def gram_rows(p: int) -> int:
+    """Rows in a thread's share of a Gram matrix: a millisecond's work, and at least 2 p."""
+    return max(2**25 // p**2, 2 * p)
 
 
 def rough_sample(m: int, p: int, tail: float, is_compiled: bool) -> float:

@@ -30,6 +30,7 @@ _FREE = -1  # in place of a row, for a direction that no row holds yet
 _MOST_NEWTON_STEPS, _MOST_ROUNDS = 14, 40
 _FEASIBLE = 1e-13  # of the sum of the rows' lengths
 _WIDEST_STEP = 4  # later steps all stay within so many times the rows that the last one crossed
+_HEAVY = 8  # times the mean length of a row
 _GOLDEN = (5**0.5 - 1) / 2
 _FLAT = 1e-11  # a slope under this is rounding, beside a row's own, which is 1
 
@@ -82,11 +83,16 @@ def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: 
     kinks, weights, rows = np.empty(m), np.empty(m), np.empty(m, np.intp)
     direction, factor, n_crossed = np.empty(p), np.empty((0, 0)), m
     others = np.zeros(p)  # the slopes of rows that are taken to stay on their sides
+    width, heavy, is_blocked = 0.0, 0.0, False
+    for length in lengths:
+        heavy += _HEAVY * length / m
     for step in range(_MOST_NEWTON_STEPS):
-        if step % 3 == 0:
+        if step % 3 == 0 or is_blocked:
             near = _nearest(residuals, lengths, min(10 * p + 100 + n_crossed, 25 * p + 100))
+            width = 0.0
             for k in range(len(near)):
                 weights[k] = 1.0 / lengths[near[k]]
+                width = max(width, abs(residuals[near[k]]) * weights[k])
             factor = weighted_gram(_columns(Z, near), weights[: len(near)])
             # A little of the average curvature tames directions that few near rows see.
             ridge = 0.0
@@ -109,13 +115,22 @@ def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: 
                 others[j] = slopes[j] - others[j]
         for j in range(p):
             direction[j] = slopes[j]
+        # The steps would zigzag across a heavy row's kink, so it takes its smoothed slope.
+        for i in range(m):
+            if lengths[i] > heavy and abs(residuals[i]) < width * lengths[i]:
+                change = tau - 0.5 + residuals[i] / (2 * width * lengths[i]) - duals[i]
+                for j in range(p):
+                    direction[j] += change * Z[j, i]
         cholesky_solve(factor, direction)
         combine_rows(Z, direction, moves[:m])
         n_kinks = _find_kinks(residuals, duals, moves[:m], kinks, weights, rows)
-        n_crossed = _select(kinks, weights, rows, n_kinks, dot(slopes, direction))
-        if n_crossed < 0:
+        last = _select(kinks, weights, rows, n_kinks, dot(slopes, direction))
+        if last < 0:
             return 0
-        length = kinks[n_crossed] * (1.0 - 1e-6)  # just short, so that its row keeps a side
+        # A step that a heavy row cuts short says little about the distance left.
+        is_blocked = lengths[rows[last]] > heavy
+        n_crossed = max(last, n_crossed // 2) if is_blocked else last
+        length = kinks[last] * (1.0 - 1e-6)  # just short, so that its row keeps a side
         add_scaled(x, length, direction)
         add_scaled(residuals, -length, moves)
         if n_crossed < p // 2 + 4 and step:

@@ -10,13 +10,14 @@ penalty that selects few of very many columns, and a sparse design with hundreds
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import thread_map
 from dqr.engine.waves import waves
 from dqr.solvers import tuning
 from dqr.solvers.batch import Steps, run_batch
-from dqr.solvers.exact import working_set
+from dqr.solvers.exact import process, working_set
 from dqr.solvers.exact.active_rows import active_row_passes, newton_passes
 from dqr.solvers.exact.importance_sampling import importance_rounds
 from dqr.solvers.exact.start import Start, fit_sample
@@ -65,9 +66,15 @@ def solve(
         tail = min(problem.tail for problem in problems)
         summary, sample = add_sample(data, summary, tail, problems[0].seed)
         problems = [problem._replace(summary=summary) for problem in problems]
-    starts, sample = begin(problems, sample)
-    _finish(data, starts, sample, max_iter)
-    return [start.solution for start in starts]
+    is_anchor = process.choose_anchors(problems)
+    anchors, kept = begin(list(compress(problems, is_anchor)), sample)
+    if is_anchor.all():
+        del sample  # which may be large
+        return _finish(data, anchors, kept, max_iter)
+    first, rest = _finish(data, anchors, kept, max_iter), list(compress(problems, ~is_anchor))
+    starts = process.interpolate(anchors, rest, kept) or begin(rest, sample)[0]
+    second = _finish(data, starts, kept, max_iter)
+    return [(first if is_first else second).pop(0) for is_first in is_anchor]
 
 
 def begin(problems: Sequence[Problem], sample: Sample) -> tuple[list[Start], Sample]:
@@ -107,8 +114,9 @@ def steps(start: Start, sample: Sample, may_give_up: bool = False) -> Steps:
         yield from importance_rounds(problem, sample, guess.scale, solution, may_give_up)
 
 
-def _finish(data: Dataset, starts: list[Start], sample: Sample, max_iter: int) -> None:
+def _finish(data: Dataset, starts: list[Start], sample: Sample, max_iter: int) -> list[Solution]:
     """In waves that fit the client. Problems that stall there go again, with more room each."""
+    solutions = [start.solution for start in starts]
     most = tuning.problems_at_once(starts[0].problem.summary)
     while starts := [start for start in starts if _may_go_on(start, max_iter)]:
         for wave in waves(starts, most := min(most, len(starts))):
@@ -117,8 +125,9 @@ def _finish(data: Dataset, starts: list[Start], sample: Sample, max_iter: int) -
             solvers = [(steps(start, sample, most > 1), start.solution) for start in posed]
             run_batch(data, solvers, max_iter)
         if most <= 1:
-            return
+            break
         most //= 4
+    return solutions
 
 
 def _sharing(problems: Sequence[Problem]) -> list[Problem]:

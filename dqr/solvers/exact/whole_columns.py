@@ -13,8 +13,8 @@ import scipy.sparse
 from dqr.blocks.block import Block
 from dqr.losses import check_loss
 from dqr.penalties.penalty import Penalty
-from dqr.solvers import tuning
-from dqr.solvers.interior_point import linalg, preprocessing
+from dqr.solvers import in_memory, tuning
+from dqr.solvers.interior_point import linalg
 from dqr.solvers.interior_point.path import Program
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.quantiles import typical_size
@@ -66,7 +66,7 @@ class WholeColumns:
         y = self._w * self._block.residuals(params[None])[0]
         program = Program(self._Z, y, self._problem.tau, penalty.scales * params, penalty)
         noise = summary.noise(params) * self._usual_weight
-        x, dual, gap, _ = preprocessing.solve(program, goal, noise, float(sign_changes))
+        x, dual, gap, _ = in_memory.minimise_penalised(program, goal, noise, float(sign_changes))
         objective, tolerance = self._measure(params_at(x))
         return Solution(params_at(x), objective, gap, gap <= tolerance, start.n_iter, dual)
 
@@ -85,11 +85,11 @@ def _design(block: Block, mean: Floats, scales: Floats) -> tuple[Any, Floats]:
     In a sparse design only full columns are centred, so that the others keep their zeros.
     """
     if not tuning.is_sparse(block.n_rows, block.X.n_columns, block.X.n_stored):
-        X = block.X.dense(block.y)
-        is_new = block.X.intercept or len(block.X.forms) > 1
-        X = np.array(X, order="C", copy=None if is_new else True)
-        linalg.standardise(X, mean, 1 / scales, block.weights())
-        return X.T, mean
+        Z = np.ones((block.X.n_columns, block.n_rows))
+        for form, run in block.X.runs():
+            Z[run] = form.dense().T
+        linalg.standardise(Z, mean, 1 / scales, block.weights())
+        return Z, mean
     X = block.X.sparse()
     centre = mean * (2 * np.bincount(X.indices, minlength=len(mean)) > block.n_rows)
     X = X - X[:, [0]] @ scipy.sparse.csr_array(centre[None])

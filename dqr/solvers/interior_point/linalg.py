@@ -52,12 +52,11 @@ def combine_rows(Z: Floats, factors: Floats, out: Floats) -> None:
 
 
 @compiled
-def standardise(X: Floats, mean: Floats, factors: Floats, weights: Floats) -> None:
-    """X = weights (X - X[:, 0] mean) factors, for a design that is not transposed."""
-    for i in range(len(X)):
-        x, first, weight = X[i], X[i, 0], weights[i]
-        for j in range(len(x)):
-            x[j] = (x[j] - first * mean[j]) * factors[j] * weight
+def standardise(Z: Floats, mean: Floats, factors: Floats, weights: Floats) -> None:
+    """Z = (Z - mean Z[0]) factors weights, in place."""
+    for j in range(len(Z) - 1, -1, -1):
+        for i in range(len(weights)):
+            Z[j, i] = (Z[j, i] - Z[0, i] * mean[j]) * factors[j] * weights[i]
 
 
 @compiled

@@ -10,6 +10,8 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from dqr.compiling import compiled_as
+from dqr.engine.dataset import add_all, even_slices
+from dqr.engine.threads import thread_map
 from dqr.solvers import tuning
 from dqr.solvers.interior_point import linalg
 from dqr.typing import Floats, Indices
@@ -24,8 +26,12 @@ def gram(Z: Any, weights: Floats) -> Floats:
         return np.ascontiguousarray((scaled @ Z.T).toarray().T)
     if len(Z) < tuning.BLAS_COLUMNS:
         return linalg.weighted_gram(Z, weights)
-    scaled = Z * np.sqrt(weights)
-    return np.dot(scaled, scaled.T)
+
+    def part(rows: slice) -> Floats:
+        scaled = Z[:, rows] * np.sqrt(weights[rows])
+        return np.dot(scaled, scaled.T)
+
+    return add_all(thread_map(part, even_slices(len(weights), tuning.gram_rows(len(Z)))))
 
 
 @compiled_as(linalg.cholesky)
