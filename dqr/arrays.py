@@ -32,6 +32,10 @@ def to_host(*arrays: Array) -> tuple[Floats, ...]:
     xp = namespace(arrays[0])
     if xp is np:
         return arrays
+    if any(are_here := [isinstance(array, np.ndarray) for array in arrays]):
+        pairs = list(zip(arrays, are_here, strict=True))
+        fetched = iter(to_host(*(array for array, is_here in pairs if not is_here)))
+        return tuple(array if is_here else next(fetched) for array, is_here in pairs)
     if len(arrays) == 1:
         return (download(arrays[0]),)
     packed = xp.concat([xp.reshape(array, (-1,)) for array in arrays])
@@ -59,12 +63,15 @@ def product(a: Array, b: Array) -> Array:
     return np.dot(a, b) if isinstance(b, np.ndarray) and b.flags.forc else a @ b
 
 
-def weighted_gram(Z: Array, weights: Array) -> Array:
-    """Z' diag(weights) Z, for weights of either sign."""
+def weighted_gram(Z: Array, weights: Array, signed: bool = False) -> Array:
+    """Z' diag(weights) Z. Only `signed` weights may be negative."""
     xp = namespace(Z)
-    Z = Z * xp.sqrt(xp.abs(weights))[:, None]  # a symmetric product takes half the work
-    negative = take_rows(Z, where_true(weights < 0))
-    return product(Z.T, Z) - 2 * product(negative.T, negative)
+    if signed:
+        negative = where_true(weights < 0)
+        excess = weighted_gram(take_rows(Z, negative), -take_rows(weights, negative))
+        return weighted_gram(Z, xp.abs(weights)) - 2 * excess
+    Z = Z * xp.sqrt(weights)[:, None]  # a symmetric product takes half the work
+    return product(Z.T, Z)
 
 
 def row_sums(values: Array) -> Array:

@@ -118,7 +118,6 @@ def test_a_pass_reads_a_dense_block_in_one_kernel(cupy, counters, order, monkeyp
     before = sum(counters().launches)
     model = QuantileRegression(0.9).fit(X, y)
     assert sum(swept) == model.n_passes_ * len(y)
-    print(sum(counters().launches) - before, model.n_passes_)
     assert sum(counters().launches) - before <= 20 * model.n_passes_
 
 

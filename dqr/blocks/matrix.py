@@ -100,9 +100,9 @@ class Matrix(NamedTuple):
         some = self.take(np.arange(0, self.n_rows, 1 + 2 * (self.n_rows // 400)))
         return int(some.sparse().nnz * self.n_rows / some.n_rows)
 
-    def gram(self, weights: Array, basis: Array) -> Array:
+    def gram(self, weights: Array, basis: Array, signed: bool = False) -> Array:
         """Z' diag(weights) Z for Z = X basis. For tiles and chosen rows only."""
-        return weighted_gram(product(self.dense(weights), basis), weights)
+        return weighted_gram(product(self.dense(weights), basis), weights, signed)
 
     def matvec(self, coefficients: Array) -> Array:
         """X b for each row b of `coefficients`, as a new array."""

@@ -151,7 +151,7 @@ def hessians(block: Block, density: ByRow, basis: Floats) -> Floats:
         Z = product(tile.X.take(near).dense(tile.y), matrix)
         for k in range(n_fits):
             rows = where_true((chosen := xp.take(weights[k, :], near)) != 0)
-            total[k, ...] += weighted_gram(take_rows(Z, rows), xp.take(chosen, rows))
+            total[k, ...] += weighted_gram(take_rows(Z, rows), xp.take(chosen, rows), signed=True)
     return to_host(total)[0]
 
 

@@ -70,4 +70,4 @@ def _hessian(tile: Block, weights: Array, basis: Array, keys: Array, rate: float
     weights = xp.take(weights, rows)
     if rate < np.inf:
         weights /= xp.minimum(rate * xp.abs(weights) * xp.take(tile.leverage, rows), 1.0)
-    return tile.X.take(rows).gram(weights, basis)
+    return tile.X.take(rows).gram(weights, basis, signed=True)

@@ -1,6 +1,7 @@
 """The first look at a block: check it, measure it, and perhaps sample it in the same sweep."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +52,11 @@ class FirstPass(NamedTuple):
         survey = fused.survey(block, *leverage.polynomial(block.X), rate, self.seed)
         totals = self.totals(block, Moments.of_survey(survey))
         block, (rows, uniforms) = block.with_vectors(leverage=survey.leverage), survey.drawn
-        chance = rate * block.leverage[rows] * (1.0 if block.w is None else block.w[rows])
-        drawn = retain(block, uniforms / chance, 1.0, self.capacity, rows, chance=chance)
-        return block, (totals, drawn)
+        chance = rate * block.leverage[rows]
+        if block.w is not None:
+            chance *= block.w[rows]
+        drawn = retain(block, uniforms / chance, np.inf, self.capacity, rows, chance=chance)
+        return block, (totals, replace(drawn, limit=min(drawn.limit, 1.0)))
 
     def by_own_leverage(
         self, block: Block, share: Callable[[Block], float]

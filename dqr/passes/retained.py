@@ -38,9 +38,13 @@ class Rows(NamedTuple):
 
 
 def gather(block: Block, rows: Array) -> Sequence[Array]:
-    """X, y and w of the chosen rows, still on the block's device."""
+    """X, y and w of the chosen rows, for `to_host` to fetch."""
     chosen = block.take(rows)
-    return chosen.X.dense(chosen.y), chosen.y, chosen.weights()
+    return (
+        chosen.X.dense(chosen.y),
+        chosen.y,
+        np.ones(chosen.n_rows) if block.w is None else chosen.w,
+    )
 
 
 def cut_off(keys: Array, limit: float, capacity: int) -> float:

@@ -41,14 +41,15 @@ def retain(
 
     If `rows` is given, the keys and the vectors are of those rows alone.
     """
-    chosen = where_true(keys < limit)
-    if chosen.shape[0] > capacity:
-        limit = cut_off(take_rows(keys, chosen), limit, capacity)
+    columns = [keys, *vectors.values()]
+    if rows is None or limit < np.inf or keys.shape[0] > capacity:
         chosen = where_true(keys < limit)
-    arrays = gather(block, chosen if rows is None else take_rows(rows, chosen))
-    X, y, w, keys, *named = to_host(
-        *arrays, *(take_rows(v, chosen) for v in (keys, *vectors.values()))
-    )
+        if chosen.shape[0] > capacity:
+            limit = cut_off(take_rows(keys, chosen), limit, capacity)
+            chosen = where_true(keys < limit)
+        rows = chosen if rows is None else take_rows(rows, chosen)
+        columns = [take_rows(column, chosen) for column in columns]
+    X, y, w, keys, *named = to_host(*gather(block, rows), *columns)
     return Retained([Rows(X, y, w, keys, dict(zip(vectors, named, strict=True)))], limit, capacity)
 
 

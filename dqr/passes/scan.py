@@ -59,10 +59,11 @@ class Newton(NamedTuple):
         basis = asarray_like(requests[0].basis, block.y)
         hessians = []
         for request, (rows, residuals) in zip(requests, near, strict=True):
-            chosen = block.take(rows)
             window = xp.minimum(take_rows(block.leverage, rows) * request.width, request.widest)
-            weights = chosen.weigh(0.5 / xp.maximum(window, xp.abs(residuals)))
-            hessians.append(chosen.X.gram(weights, basis))
+            weights = 0.5 / xp.maximum(window, xp.abs(residuals))
+            if block.w is not None:
+                weights *= take_rows(block.w, rows)
+            hessians.append(block.X.take(rows).gram(weights, basis))
         counts = (rows.shape[0] for rows, _ in near)
         return tuple(map(Curvature, sides, to_host(*hessians), counts, strict=True))
 
@@ -77,16 +78,16 @@ class ActiveRows(NamedTuple):
         sides, near = scan(block, requests)
         limits, columns = [], []
         for request, (rows, residuals) in zip(requests, near, strict=True):
-            keys = abs(residuals) / take_rows(block.leverage, rows)
-            limits.append(cut_off(keys, request.width, request.capacity))
-            if limits[-1] < request.width:
-                keep = keys < limits[-1]
-                rows, keys, residuals = rows[keep], keys[keep], residuals[keep]
-            columns += [*gather(block, rows), keys, residuals]
+            leverage, limit = take_rows(block.leverage, rows), request.width
+            if rows.shape[0] > request.capacity:
+                limit = cut_off(keys := abs(residuals) / leverage, limit, request.capacity)
+                rows, leverage, residuals = (v[keys < limit] for v in (rows, leverage, residuals))
+            limits.append(limit)
+            columns += [*gather(block, rows), leverage, residuals]
         columns = list(to_host(*columns))
         retained = [
-            Retained([Rows(X, y, w, key, {"residual": residuals})], limit, request.capacity)
-            for request, limit, X, y, w, key, residuals in zip(
+            Retained([Rows(X, y, w, abs(r) / leverage, {"residual": r})], limit, request.capacity)
+            for request, limit, X, y, w, leverage, r in zip(
                 requests, limits, *(columns[k::5] for k in range(5)), strict=True
             )
         ]

@@ -79,7 +79,7 @@ def _kernel(d: int, n_slots: int, by_rows: bool, has_squares: bool) -> tuple[Any
             for j in jit.range(d, unroll=True):
                 row, column = t, np.uint32(j)
                 if by_rows:
-                    entry = t + column * panel
+                    entry = np.uint32(t + column * panel)
                     row, column = entry // divisor, entry % divisor
                 shared[row * pitch + column] = np.float64(dense[min(start + row, n - 1), column])
             for j in range(d, n_slots):

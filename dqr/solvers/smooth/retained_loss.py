@@ -35,7 +35,7 @@ class RetainedLoss(NamedTuple):
     def expand(self, step: Floats) -> Expansion:
         value, slope, curvature = self.loss.derivatives((self.residuals - self.Z @ step)[None])
         bent = np.flatnonzero(curvature[0])
-        hessian = weighted_gram(self.Z[bent], (self.w * curvature[0])[bent])
+        hessian = weighted_gram(self.Z[bent], (self.w * curvature[0])[bent], signed=True)
         return Expansion(float(value[0] @ self.w), -(self.w * slope[0]) @ self.Z, hessian)
 
     def minimise(self, scales: Scales, tol: float, max_iter: int) -> Solution:
