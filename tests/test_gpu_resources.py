@@ -64,7 +64,7 @@ def small_cards(cards, counters):
 @pytest.fixture(scope="module")
 def large():
     """Four times the card."""
-    return regression(4 * CARD // (8 * 13) + 1, 12)
+    return regression(4 * CARD // (8 * 25) + 1, 24)
 
 
 @pytest.fixture
@@ -179,8 +179,8 @@ def test_a_search_stays_on_its_card_beside_a_cpu_cluster(cupy, client):
 
 
 @pytest.mark.parametrize("name", ["search", "shuffled search"])
-def test_folds_are_chosen_on_the_card(cupy, cards, counters, large, name):
-    X, y = map(cupy.asarray, large)
+def test_folds_are_chosen_on_the_card(cupy, cards, counters, name):
+    X, y = map(cupy.asarray, regression(160_001, 12))
     with sized(cards, 8 * CARD), dask.config.set({"dqr.memory.client": "32 MB"}):
         cards.reset_counters()
         model = fit(name, X, y)

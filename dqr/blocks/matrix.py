@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from array_api_compat import is_cupy_array
 
-from dqr.arrays import namespace, product, row_sums, weighted_gram
+from dqr.arrays import namespace, row_sums, weighted_gram
 from dqr.blocks.forms import Dense, Form
 from dqr.typing import Array, Indices
 
@@ -51,7 +51,8 @@ class Matrix(NamedTuple):
         The caller makes `work` values for each row, and wants room for `copies` of the tile.
         """
         cost = max(copies * sum(form.cost for form in self.forms), 4 * work, 10)
-        step = max(tile_entries(like) // cost, 256)
+        # Short tiles are slow, so costly rows may take several times the usual entries.
+        step = max(size := tile_entries(like) // cost, min(16 * size, 256), 16)
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
             yield rows, self.tile(rows)
@@ -102,7 +103,8 @@ class Matrix(NamedTuple):
 
     def gram(self, weights: Array, basis: Array, signed: bool = False) -> Array:
         """Z' diag(weights) Z for Z = X basis. For tiles and chosen rows only."""
-        return weighted_gram(product(self.dense(weights), basis), weights, signed)
+        Z = self.tile(slice(0, self.n_rows)).matvec(basis.T).T
+        return weighted_gram(Z, weights, signed)
 
     def matvec(self, coefficients: Array) -> Array:
         """X b for each row b of `coefficients`, as a new array."""

@@ -42,7 +42,8 @@ class Percentiles(NamedTuple):
         )
         margins = xp.maximum(xp.stack([-lower, upper]), 0.0)
         margins = xp.concat([xp.zeros_like(margins[:, :1, :]), margins], axis=1)
-        slopes = xp.maximum(margins[:, -1, :] / float(multiples[-1]), xp.std(ordered, axis=0))
+        spread = xp.sqrt(xp.mean((ordered - xp.mean(ordered, axis=0)) ** 2, axis=0))
+        slopes = xp.maximum(margins[:, -1, :] / float(multiples[-1]), spread)
         slopes = xp.maximum(slopes, least_slope)
         return cls(asarray_like(multiples[:, None], ordered), margins, slopes)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from dqr.arrays import asarray_like, download, namespace, take_rows, to_host
 from dqr.blocks.block import Block
+from dqr.blocks.matrix import tile_entries
 from dqr.passes.densities import ByRow
 from dqr.passes.scores import scaled_rows
 from dqr.typing import Array, Floats
@@ -52,7 +53,7 @@ def deal_clusters(
     order = xp.argsort(block.groups, stable=False)
     matrix = asarray_like(basis, block.y)
     ids, sums = [np.empty(0, np.int64)], [np.empty((0, n_factors * basis.shape[1] + 1))]
-    step = 2**22 // p + 1  # rows copied at a time
+    step = tile_entries(block.y) // p + 256  # rows copied at a time
     pieces = (order[i : min(i + step, block.n_rows)] for i in range(0, block.n_rows, step))
     for _, tile in (each for rows in pieces for each in block.take(rows).tiles(n_factors * p)):
         factors = xp.concat([slopes.of(tile), xp.ones_like(tile.y)[None, :]])
