@@ -52,7 +52,7 @@ class Matrix(NamedTuple):
         """
         cost = max(copies * sum(form.cost for form in self.forms), 4 * work, 10)
         # Short tiles are slow, so costly rows may take several times the usual entries.
-        step = max(size := tile_entries(like) // cost, min(16 * size, 256), 16)
+        step = max(size := tile_entries(like) // cost, min(8 * size, 256), 16)
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
             yield rows, self.tile(rows)
