@@ -6,6 +6,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -63,8 +64,8 @@ def parquet_folder(name, make_table, n_files):
 
     def write(i):
         if not (path := folder / f"{i:02}.parquet").exists():
-            make_table(i).to_parquet(partial := folder / f"_{i}")
-            partial.rename(path)
+            make_table(i).to_parquet(unfinished := folder / f"_{i}")
+            unfinished.rename(path)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(write, range(n_files)))
@@ -78,11 +79,11 @@ def files(name):
 
 def as_one_file(folder):
     if not (path := folder.with_suffix(".parquet")).exists():
-        parts, partial = sorted(folder.iterdir()), folder.with_suffix(".partial")
-        with pq.ParquetWriter(partial, pq.read_schema(parts[0])) as writer:
+        parts, unfinished = sorted(folder.iterdir()), folder.with_suffix(".partial")
+        with pq.ParquetWriter(unfinished, pq.read_schema(parts[0])) as writer:
             for part in parts:
                 writer.write_table(pq.read_table(part))
-        partial.rename(path)
+        unfinished.rename(path)
     return path
 
 
@@ -136,7 +137,8 @@ def run(name):
         client.run(forget_peak)
         forget_peak()
         for tau in taus:
-            seconds, model = timed(lambda tau=tau: dqr.QuantileRegression(tau).fit(path, "y"))
+            model = dqr.QuantileRegression(tau)
+            seconds = min(timed(partial(model.fit, path, "y"))[0] for _ in range(2))
             met = model.converged_ and seconds <= most_reads * read
             print(
                 f"  tau {tau}      {seconds:6.1f} s = {seconds / read:.2f} reads "

@@ -168,7 +168,7 @@ def kept_sample_rows(n: int, p: int) -> float:
 
 # ---- Newton passes and active rows --------------------------------------------------------------
 
-# Of many quantiles, those this far apart in logits are fitted first. Timed on `process`.
+# Of many fits, those this far apart in logit tau or log alpha come first. Timed on `process`.
 ANCHOR_SPACING, FEWEST_INTERPOLATED = 0.6, 8
 TIED_ROWS = 4  # times the rows on the fit, which takes in the next value of y on each side
 

@@ -17,7 +17,7 @@ from dqr.engine.threads import thread_map
 from dqr.engine.waves import waves
 from dqr.solvers import tuning
 from dqr.solvers.batch import Steps, run_batch
-from dqr.solvers.exact import process, working_set
+from dqr.solvers.exact import interpolation, working_set
 from dqr.solvers.exact.active_rows import active_row_passes, newton_passes
 from dqr.solvers.exact.importance_sampling import importance_rounds
 from dqr.solvers.exact.start import Start, fit_sample
@@ -66,13 +66,13 @@ def solve(
         tail = min(problem.tail for problem in problems)
         summary, sample = add_sample(data, summary, tail, problems[0].seed)
         problems = [problem._replace(summary=summary) for problem in problems]
-    is_anchor = process.choose_anchors(problems)
+    is_anchor = interpolation.choose_anchors(problems)
     anchors, kept = begin(list(compress(problems, is_anchor)), sample)
     if is_anchor.all():
         del sample  # which may be large
         return _finish(data, anchors, kept, max_iter)
     first, rest = _finish(data, anchors, kept, max_iter), list(compress(problems, ~is_anchor))
-    starts = process.interpolate(anchors, rest, kept) or begin(rest, sample)[0]
+    starts = interpolation.interpolate(anchors, rest, kept) or begin(rest, sample)[0]
     second = _finish(data, starts, kept, max_iter)
     return [(first if is_first else second).pop(0) for is_first in is_anchor]
 
