@@ -139,7 +139,8 @@ def add_sample(
     """One more pass, after `summarise`. The basis keeps every column, as a penalty needs."""
     leverage = summary.leverage or Leverage.of(summary.moments, summary.intercept)
     (n, weight, *_), p = summary.moments, len(summary.mean)
-    size = tuning.sample_rows(n, p, tail, summary.passes_are_cheap, tuning.capacity(p))
+    capacity = tuning.shared_capacity(p, 1, is_penalised=True)
+    size = tuning.sample_rows(n, p, tail, summary.passes_are_cheap, capacity)
     data.amend(leverage.attach)
     sums, sample = _draw(data, np.inf if size >= n else size / weight, p, seed)
     part = sample.thin(tuning.basis_rows(p))

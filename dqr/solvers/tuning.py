@@ -28,8 +28,14 @@ def capacity(p: int) -> int:
 
 
 def capacity_of(problem: Any) -> int:
-    p = len(problem.summary.mean)
-    return max(capacity(p) // problem.n_problems, _FEWEST_ROWS_PER_COLUMN * p)
+    return shared_capacity(
+        len(problem.summary.mean), problem.n_problems, problem.penalty is not None
+    )
+
+
+def shared_capacity(p: int, n_problems: int, is_penalised: bool) -> int:
+    """A penalised solve makes twice the copies of its rows, so it counts as one more problem."""
+    return max(capacity(p) // (n_problems + is_penalised), _FEWEST_ROWS_PER_COLUMN * p)
 
 
 def max_columns() -> int:
