@@ -159,6 +159,7 @@ CASES = {
     "two modes": two_modes,
     "40 rows": forty_rows,
     "30,000 tidy rows": large_and_tidy,
+    "16 clusters of 25,000 rows": partial(clustered, sizes=np.ones(16), tau=0.75, n=400_000),
     "firms and years": firms_and_years,
     "wages, 2,000 rows at 0.9": partial(resampled, table=WAGES, tau=0.9, n=2000),
     "diamonds, 5,000 rows": partial(resampled, table=DIAMONDS, tau=0.5, n=5000),

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -162,7 +163,9 @@ def inference():
         "weighted": (dqr.Bootstrap(200), 4),
     }
     print("\ninference: the continuous workload at tau 0.9")
-    with small_cluster(2) as client:
+    # Each file has its own slopes, so the methods for independent rows warn.
+    quietly = warnings.catch_warnings(action="ignore", category=dqr.InferenceWarning)
+    with small_cluster(2) as client, quietly:
         table, started = files("continuous"), client.run(os.getpid)
         for name, (method, most) in methods.items():
             model = dqr.QuantileRegression(0.9, inference=method)

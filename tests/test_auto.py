@@ -165,3 +165,12 @@ def test_rows_sorted_by_y_are_no_time_series():
         QuantileRegression(inference="auto").fit(X[rows], y[rows]) for rows in (slice(None), order)
     )
     np.testing.assert_allclose(in_order.stderr_, shuffled.stderr_, rtol=1e-6)
+
+
+def test_a_few_huge_clusters_are_not_refitted():
+    case = awkward.clustered(np.random.default_rng(0), np.ones(24), n=300_000)
+    X, plain = case.X[:, None], QuantileRegression()
+    model = QuantileRegression(inference="auto").fit(X, case.y, groups=case.groups)
+    assert model.n_passes_ <= plain.fit(X, case.y).n_passes_ + 2
+    refitted = plain.infer(X, case.y, groups=case.groups, method=Bootstrap(40))
+    assert model.stderr_ == pytest.approx(refitted.stderr_, rel=0.4)

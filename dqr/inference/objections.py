@@ -32,6 +32,7 @@ _MOST_TIED = 0.3  # rows on the fit, in standard errors of the count below it
 _MOST_NOISE = 0.1  # of a standard error, as a share of it
 _MOST_BIAS = 0.05  # the change in a standard error under half the window, beyond chance
 _FEWEST_CLUSTERS = 30  # effective ones
+_MOST_REFITTED_ROWS = 100_000  # on which 200 replicates take a few seconds
 _NEAR_ROWS = 20_000  # that the client judges by, at each quantile
 
 
@@ -83,10 +84,23 @@ def to_the_clusters(evidence: Evidence, names: list[str], judged: Mask) -> list[
     if (clusters := evidence.clusters) is None:
         return []
     effective = np.where(judged, clusters.effective, np.inf)
-    if effective.min() >= _FEWEST_CLUSTERS:
+    if effective.min() >= _FEWEST_CLUSTERS or _refits_are_large(evidence, clusters.meat):
         return []
     kind = "clusters" if evidence.block_size is None else "blocks"
     return [f"{_worst(names, -effective)} rests on {effective.min():.1f} effective {kind}"]
+
+
+def _refits_are_large(evidence: Evidence, meat: Floats | None) -> bool:
+    """Whether each bootstrap replicate would cross so many rows that it costs a large fit.
+
+    With few clusters the bootstrap is only a little safer than a sandwich with their degrees of
+    freedom, which does not repay hundreds of such fits.
+    """
+    summary, n_fits = evidence.context.summary, len(evidence.context.taus)
+    if meat is None or (n := summary.moments.n_rows) <= _MOST_REFITTED_ROWS:
+        return False
+    sign_changes = np.sqrt(max(np.trace(meat), 0.0) / n_fits) * n / summary.moments.weight
+    return tuning.active_rows(sign_changes, summary.basis.rank) > _MOST_REFITTED_ROWS
 
 
 def _worst(names: list[str], faults: Floats) -> str:
