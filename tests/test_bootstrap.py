@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from distributed import get_task_stream
 
+from benchmarks.workloads import synthetic
 from dqr import Bootstrap, InferenceWarning, QuantileRegression
 from dqr.blocks.block import Block
 from dqr.blocks.draws import derive_seed
@@ -108,3 +109,13 @@ def test_a_replicate_that_loses_a_level(n):
     assert len(caught) == 1
     assert not lost[:, :2].any()
     assert lost[:, 2].tolist() == (weights_of(100, n, "poisson")[:, :2].sum(axis=1) == 0).tolist()
+
+
+def test_replicates_under_a_very_skewed_column_are_exact_in_a_few_passes(monkeypatch):
+    X, y = synthetic(100_000, 20)
+    X[:, 0] = np.exp(3 * X[:, 0])
+    model = QuantileRegression(0.9137, inference=Bootstrap(20))
+    replicates, n_passes = model.fit(X, y).bootstrap_params_, model.n_passes_
+    monkeypatch.setattr("dqr.passes.leverage.Leverage.widened", lambda *_: None)
+    np.testing.assert_allclose(model.fit(X, y).bootstrap_params_, replicates, rtol=1e-6)
+    assert n_passes < model.n_passes_

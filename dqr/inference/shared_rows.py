@@ -5,6 +5,7 @@ all. One pass retains those rows and makes every replicate's pseudo-rows, and th
 small solves. The bound in `dqr.passes.leverage` certifies each; the others get wider active rows.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -45,6 +46,11 @@ class _Shared(NamedTuple):
     resampler: Resampler
 
 
+class _Refit(NamedTuple):
+    step: Floats
+    is_certified: bool
+
+
 def refit(context: Context, resampler: Resampler, keys: Floats) -> tuple[Floats, Mask]:
     """The coefficients by replicate and quantile, and which of those are still to be solved."""
     summary, n_fits = context.summary, len(context.taus)
@@ -55,10 +61,12 @@ def refit(context: Context, resampler: Resampler, keys: Floats) -> tuple[Floats,
 
     # The standard error of the gradient, in rows. With clusters this is only a first guess.
     sign_changes = np.sqrt(p * context.taus * (1 - context.taus) / context.n_observations) * n
-    margin = tuning.certifying_margin(summary)
+    margin, widths = tuning.certifying_margin(summary), np.zeros(n_fits)
     for _ in range(_MAX_PASSES):
         wanted = [tuning.active_rows(each, p, margin) for each in sign_changes]
-        widths = np.array([_width(context, k, wanted[k], capacity) for k in range(n_fits)])
+        fresh = np.array([_width(context, *each, capacity) for each in enumerate(wanted)])
+        # A widened leverage takes in more rows at the same width, and needs them all.
+        widths = np.maximum(fresh, np.where(fresh > 0, 1.5 * widths, 0.0))
         replicates = np.flatnonzero(open_.any(axis=1))
         found = context.data.reduce_rows(
             partial(
@@ -88,15 +96,31 @@ def refit(context: Context, resampler: Resampler, keys: Floats) -> tuple[Floats,
             for i, b in enumerate(replicates.tolist())
             for k in np.flatnonzero(open_[b] & promising).tolist()
         ]
-        shared = _Shared(actives, basis, summary.leverage, resampler)
-        for (b, k, *_), step in zip(jobs, map_problems(_solve, shared, jobs), strict=True):
-            if step is not None:
-                steps[b, k], open_[b, k] = step, False
+        shared = _Shared(actives, basis, context.summary.leverage, resampler)
+        too_long = []
+        for (b, k, *_), (step, is_certified) in zip(
+            jobs, map_problems(_solve, shared, jobs), strict=True
+        ):
+            steps[b, k], open_[b, k] = step, not is_certified
+            if not is_certified:
+                too_long.append(np.nan_to_num(step) / actives[k].width)
         if not open_.any() or not widths[open_.any(axis=0)].any():
             break
         sign_changes = np.maximum(2 * sign_changes, 1.2 * seen)
+        if len(too_long) > len(jobs) / 5:
+            context = _with_leverage_for(np.array(too_long), context)
 
     return context.params + steps, open_
+
+
+def _with_leverage_for(steps: Floats, context: Context) -> Context:
+    """`steps` are in units of the width that they exceeded."""
+    summary = context.summary
+    X = context.sample.thin(2000).X
+    if (leverage := summary.leverage.widened(steps, X, summary.intercept)) is None:
+        return context
+    data = context.data.view(leverage.attach)
+    return replace(context, data=data, summary=summary._replace(leverage=leverage))
 
 
 def _width(context: Context, k: int, n_rows: float, capacity: int) -> float:
@@ -133,8 +157,8 @@ def _active(context: Context, k: int, rows: Rows, width: float) -> _Active:
     )
 
 
-def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> Floats | None:
-    """One replicate's step from the fit, or None if too few rows were active to certify it."""
+def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> _Refit:
+    """One replicate's step from the fit. With too few active rows, it is not certified."""
     _, k, key, z_below, z_total = job
     active = shared.actives[k]
     weights = shared.resampler.weights(active.units, key, active.w)[0]
@@ -162,6 +186,5 @@ def _solve(shared: _Shared, job: tuple[int, int, Floats, Floats, Floats]) -> Flo
     vertex = in_memory.minimise(Z, residuals, active.tau, active.noise) if len(Z) else None
     step = basis @ (vertex.x if vertex else np.zeros(0))
     stays_inside = shared.leverage.largest_move(step[None])[0] < active.width
-    if not stays_inside or (vertex and vertex.gap == np.inf):
-        return None
-    return np.where(lost, np.nan, step)
+    is_solved = vertex is None or vertex.gap < np.inf
+    return _Refit(np.where(lost, np.nan, step), bool(stays_inside and is_solved))

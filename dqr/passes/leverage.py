@@ -92,6 +92,20 @@ class Leverage(NamedTuple):
             lengths = lengths - through @ U
         return np.sqrt(len(self.mean) * ((lengths**2).sum(axis=1) + (through**2).sum(axis=1)))
 
+    def widened(self, steps: Floats, X: Floats, intercept: bool) -> Self | None:
+        """For steps whose `largest_move` exceeds 1. None if no skewed column of X is the cause.
+
+        A skewed column's variance comes from a few rows, and overstates what is known of its
+        slope. The bound holds for any centre and scale, so that column gets ones that suit it.
+        """
+        centre, sd = np.median(X, axis=0) * intercept, np.sqrt(self.variance)
+        spread = np.median(np.abs(X - centre), axis=0)
+        excess = 2 * len(sd) * sd * np.quantile(np.abs(steps), 0.75, axis=0)
+        if not (is_long := (excess > 4) & (spread > 0) & (sd > 10 * spread)).any():
+            return None
+        variance = self.variance / np.where(is_long, excess, 1.0) ** 2
+        return self._replace(mean=np.where(is_long, centre, self.mean), variance=variance)
+
     def _standardised(self, steps: Floats) -> Floats:
         return np.column_stack([steps @ self.mean, steps * np.sqrt(self.variance)])
 
