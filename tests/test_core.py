@@ -11,6 +11,7 @@ from dqr.data.source import Handling, Inputs, training_data
 from dqr.engine.dataset import MemoryDataset
 from dqr.engine.devices import CPU
 from dqr.engine.waves import waves
+from dqr.losses import check_loss
 from dqr.passes.retained import Retained, Rows
 from dqr.penalties.penalty import Penalty
 from dqr.solvers import in_memory, vertex_descent
@@ -153,3 +154,20 @@ def test_a_block_can_hold_a_response_for_each_fit():
     block = Block(Matrix.of(X, True), responses).take(np.arange(5, 50))
     expected = (responses - params @ DESIGN.T)[:, 5:50]
     np.testing.assert_allclose(block.residuals(params), expected)
+
+
+def test_a_vertex_that_misses_its_rows_is_not_certified(monkeypatch):
+    X, y = regression(500, 3)
+    Z, pivot = np.array([np.ones(500), *X.T]), vertex_descent._pivot
+    least = check_loss(y - in_memory.minimise(Z, y, 0.5, 0.0).x @ Z, 0.5).sum()
+
+    def spoiling(*arguments):
+        has_ended = pivot(*arguments)
+        edges, _, x = arguments[-3:]
+        x += 1e-3
+        edges *= 0.5
+        return has_ended
+
+    monkeypatch.setattr(vertex_descent, "_pivot", spoiling)
+    optimum = in_memory.minimise(Z, y, 0.5, 0.0)
+    assert check_loss(y - optimum.x @ Z, 0.5).sum() - optimum.gap <= least * (1 + 1e-12)

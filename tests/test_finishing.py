@@ -19,7 +19,9 @@ def test_awkward_problems_at_random(first):
     assert {seed: each for seed, each in trials.items() if each["outcome"] != "optimal"} == {}
 
 
-@pytest.mark.parametrize("seed", [2646, 2471], ids=["a column of zeros", "a fitted pseudo-row"])
+@pytest.mark.parametrize(
+    "seed", [2646, 2471, 2396], ids=["a column of zeros", "a fitted pseudo-row", "a flat edge"]
+)
 def test_awkward_problems_that_take_rare_branches(seed):
     assert differential.trial(seed)["outcome"] == "optimal"
 

@@ -28,10 +28,11 @@ from dqr.typing import Floats, Indices
 
 _FREE = -1  # in place of a row, for a direction that no row holds yet
 _MOST_NEWTON_STEPS, _MOST_ROUNDS = 14, 40
-_FEASIBLE = 1e-13  # of the sum of the rows' lengths
+_FEASIBLE = 1e-12  # of the sum of a column's sizes
 _WIDEST_STEP = 4  # later steps all stay within so many times the rows that the last one crossed
 _HEAVY = 8  # times the mean length of a row
 _GOLDEN = (5**0.5 - 1) / 2
+_PARALLEL = 1e-11  # the cosine between a row and a direction
 _FLAT = 1e-11  # a slope under this is rounding, beside a row's own, which is 1
 
 
@@ -42,18 +43,19 @@ def descend(
 
     If it finds no duals that meet their constraints, there are no such rows.
     """
-    (p, m), (lengths, jittered) = Z.shape, _lengths_and_jitter(Z, y, jitter)
+    (p, m), (lengths, sizes, jittered) = Z.shape, _sizes_and_jitter(Z, y, jitter)
     x, fitted, edges, residuals = np.zeros(p), np.full(p, _FREE), np.eye(p), jittered.copy()
     duals, slopes, n_near = np.empty(m), np.empty(p), 5 * p + 40
     if m > 2 * n_near:
         n_near += 4 * _newton_steps(Z, residuals, lengths, tau, x)
     for _ in range(_MOST_ROUNDS):
         _set_residuals(Z, jittered, edges, fitted, x, residuals)
+        residuals[fitted[fitted != _FREE]] = 0.0  # but not in the answer, whose gap must be true
         _set_duals(Z, residuals, tau, fitted, duals, slopes)
         if _steepest_edge(edges, fitted, slopes, tau)[0] < 0:
             _set_residuals(Z, y, edges, fitted, x, residuals)
             _complete_duals(Z, tau, edges, fitted, slopes, duals)
-            is_feasible = np.dot(slopes, slopes) <= (_FEASIBLE * lengths.sum()) ** 2
+            is_feasible = (np.abs(slopes) <= _FEASIBLE * sizes).all()
             return x, residuals, duals, fitted[: p * is_feasible]
         near = _nearest(residuals, lengths, n_near)
         if not _pivot(Z, near, residuals, tau, slopes, edges, fitted, x) and len(near) == m:
@@ -63,16 +65,20 @@ def descend(
 
 
 @compiled
-def _lengths_and_jitter(Z: Floats, y: Floats, jitter: float) -> tuple[Floats, Floats]:
-    lengths, jittered = np.zeros(len(y)), np.empty(len(y))
-    for z in Z:
+def _sizes_and_jitter(Z: Floats, y: Floats, jitter: float) -> tuple[Floats, Floats, Floats]:
+    """Each row's length, each column's summed sizes, and y with its jitter."""
+    lengths, sizes, jittered = np.zeros(len(y)), np.empty(len(Z)), np.empty(len(y))
+    for j in range(len(Z)):
+        z, size = Z[j], 0.0
         for i in range(len(y)):
             lengths[i] += z[i] * z[i]
+            size += abs(z[i])
+        sizes[j] = size
     for i in range(len(y)):
         spin = i * _GOLDEN * (1.0 + i * 1e-3)  # quadratic, so that no linear trend explains it
         lengths[i] = np.sqrt(lengths[i]) + 1e-300
         jittered[i] = y[i] + jitter * (spin - np.floor(spin) - 0.49)
-    return lengths, jittered
+    return lengths, sizes, jittered
 
 
 @compiled
@@ -175,6 +181,11 @@ def _pivot(
         if n_crossed < 0:
             return False
         length, row = kinks[n_crossed], rows[n_crossed]
+        for k in range(p):
+            entering[k] = Z[k, row]
+        # A row that moves only by rounding cannot hold the direction, so a farther one must.
+        if moves[row] ** 2 < _PARALLEL**2 * dot(entering, entering) * dot(direction, direction):
+            return False
         add_scaled(x, length, direction)
         add_scaled(residuals, -length, moves)
 
@@ -186,7 +197,6 @@ def _pivot(
             _change_dual(Z, places[j], tau - (sign > 0), duals, slopes)
         places[j], fitted[j], residuals[row] = row, near[row], 0.0
         for k in range(p):
-            entering[k] = Z[k, row]
             edges[j, k] = direction[k] / moves[row]
         for k in range(p):
             if k != j:
@@ -333,9 +343,6 @@ def _set_residuals(
     combine_rows(Z, x, residuals)
     for i in range(len(y)):
         residuals[i] = y[i] - residuals[i]
-    for row in fitted:
-        if row != _FREE:
-            residuals[row] = 0.0
 
 
 @bare
