@@ -4,6 +4,7 @@ import os
 import warnings
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 from scipy import special
 from sklearn.linear_model import HuberRegressor
@@ -95,7 +96,7 @@ def out_of_core():
     print("\nsmooth out of core: the continuous workload")
     with small_cluster(2) as client:
         table, started = files("continuous"), client.run(os.getpid)
-        read, _ = timed(lambda: plain_read(table))
+        read, _ = timed(lambda: plain_read(dd.read_parquet(table)))
         print(f"  plain read {read:6.1f} s")
         for name, model in models.items():
             seconds, _ = timed(lambda model=model: model.fit(table, "y"))

@@ -240,8 +240,8 @@ NEARLY_ACTIVE = 0.8  # columns of this KKT ratio join a working set early, which
 
 
 def pivots_suit_lasso(m: int, p: int) -> bool:
-    """Whether vertex descent is likely to beat the interior point on m rows. Timed on `sparse`."""
-    return p <= min(m / 2, 200)
+    """Whether vertex descent is likely to beat the interior point on m rows. Timed on `search`."""
+    return p <= min(m / 2, 100)
 
 
 def gram_rows(p: int) -> int:
