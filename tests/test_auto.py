@@ -174,3 +174,20 @@ def test_a_few_huge_clusters_are_not_refitted():
     assert model.n_passes_ <= plain.fit(X, case.y).n_passes_ + 2
     refitted = plain.infer(X, case.y, groups=case.groups, method=Bootstrap(40))
     assert model.stderr_ == pytest.approx(refitted.stderr_, rel=0.4)
+
+
+@quietly
+def test_the_slopes_of_a_short_panel_with_a_dummy_for_each_person():
+    """Between two middle rows a level's effect is free, and may have no row near it."""
+    person, errors = np.repeat(np.arange(120), 8), []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x, noise = rng.normal(size=(2, len(person)))
+        noise += 9 * (person == 7) * np.resize([-1, 1], len(person))
+        table = pd.DataFrame({"i": person, "x": x, "y": x + rng.normal(size=120)[person] + noise})
+        model = QuantileRegression(formula="y ~ x + C(i)", inference="sandwich")
+        lower, upper = model.fit(table, groups="i").conf_int()[model.term_names_.index("x")]
+        errors.append((upper - lower) / 3.92)
+        assert len(" ".join(model.warnings_)) < 600
+    # 0.044 is the spread of the slope over many such panels.
+    assert 0.044 * 0.6 < min(errors) < max(errors) < 0.044 * 1.8

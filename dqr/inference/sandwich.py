@@ -24,6 +24,7 @@ from dqr.solvers.problem import Problem
 from dqr.typing import Floats
 
 _RARE_WIDTH = 1.0  # times scale / size^(1/3); chosen for coverage in benchmarks/coverage.py
+_SINGULAR = 1e-13  # of the largest eigenvalue
 
 
 def sandwich(evidence: Evidence, method: Sandwich) -> Covariance:
@@ -146,14 +147,23 @@ def _small_sample_factor(context: Context) -> float:
 
 
 def _breads(context: Context, H: Floats) -> Floats:
-    """Each H^-1, from the solver's coordinates to the user's; NaN where there is none."""
-    return context.summary.basis.matrix @ inverses(H)
+    """Each H^-1, from the solver's coordinates to the user's.
+
+    H is flat along the effect of a level that has no row near the fit. Only the coefficients that
+    move in such a direction get NaN.
+    """
+    basis, (values, vectors) = context.summary.basis.matrix, np.linalg.eigh(H)
+    is_flat, moves = (np.abs(values) <= _SINGULAR * values[..., -1:])[..., None, :], basis @ vectors
+    curvatures = np.where(values > 0, values, np.nan)[..., None, :]
+    breads = moves / np.where(is_flat, np.inf, curvatures) @ vectors.mT
+    is_lost = np.linalg.norm(moves * is_flat, axis=-1) > 1e-6 * np.linalg.norm(basis, axis=-1)
+    return np.where(is_lost[..., None], np.nan, breads)
 
 
 def inverses(H: Floats) -> Floats:
     """NaN for a matrix that is not clearly positive definite."""
     values, vectors = np.linalg.eigh(H)
-    singular = ~(values[..., :1] > 1e-13 * values[..., -1:])
+    singular = ~(values[..., :1] > _SINGULAR * values[..., -1:])
     return vectors / np.where(singular, np.nan, values)[..., None, :] @ vectors.mT
 
 
