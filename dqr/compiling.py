@@ -23,7 +23,7 @@ signed: Any = np.intp
 
 def compiled[F: Callable[..., object]](function: F, **options: Any) -> F:
     """Compile on first use, with a disk cache wherever a folder is writable."""
-    options |= _OPTIONS | {"no_cfunc_wrapper": True}
+    options = _OPTIONS | {"no_cfunc_wrapper": True} | options
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:
@@ -36,6 +36,11 @@ def bare[F: Callable[..., object]](function: F) -> F:
     That makes it quicker to compile, and far quicker to call from an inner loop.
     """
     return compiled(function, _nrt=False)
+
+
+def in_order[F: Callable[..., object]](function: F) -> F:
+    """`bare`, for arithmetic that would lose digits if it were reordered."""
+    return compiled(function, _nrt=False, fastmath=False)
 
 
 def compiled_as[F: Callable[..., object]](kernel: Any) -> Callable[[F], F]:

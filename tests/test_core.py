@@ -7,7 +7,8 @@ import scipy.sparse
 from dqr.blocks.block import Block, join_blocks
 from dqr.blocks.checksum import with_checksum
 from dqr.blocks.matrix import Matrix
-from dqr.data.source import Handling, Inputs, training_data
+from dqr.data.source import Handling, Inputs
+from dqr.data.training import Specification, training_data
 from dqr.engine.dataset import MemoryDataset
 from dqr.engine.devices import CPU
 from dqr.engine.waves import waves
@@ -140,7 +141,10 @@ def test_a_new_vector_follows_its_rows_from_the_input_to_tiles(is_lazy):
 
     given = da.from_array(X, (150, -1)) if is_lazy else X
     inputs = Inputs.of(given, y=Y, sample_weight=np.arange(len(Y)) % 3, offset=2 * Y)
-    with training_data(inputs, None, True, Handling(False, CPU), 10) as (data, _):
+    with training_data(inputs, Specification(None, True, 10, None), Handling(False, CPU)) as (
+        data,
+        *_,
+    ):
         block = join_blocks(data.reduce(lambda block: [block]))
     assert block.n_rows == 266
     for _, tile in block.take(np.arange(0, 266, 5)).tiles():

@@ -19,6 +19,7 @@ class Block(NamedTuple):
     sample_weight  positive weights; without them, all are 1
     groups         a 64-bit hash of each row's cluster
     second_groups  the same for a second kind of cluster
+    level          in a panel, a hash of each row's level; see `dqr.passes.panel`
     leverage       once the data is summarised; see `dqr.passes.leverage`
     """
 
@@ -58,7 +59,7 @@ class Block(NamedTuple):
     @property
     def n_bytes(self) -> int:
         """About what it holds."""
-        return 8 * self.n_rows * (2 + sum(form.cost for form in self.X.forms))
+        return 8 * self.n_rows * (2 + self.X.cost)
 
     def tiles(self, work: int = 1) -> Iterator[tuple[slice, Self]]:
         """Walk the rows in tiles, for a caller that makes `work` entries per row."""

@@ -38,6 +38,11 @@ class Matrix(NamedTuple):
     def n_columns(self) -> int:
         return self.intercept + sum(form.width for form in self.forms)
 
+    @property
+    def cost(self) -> int:
+        """Stored entries per row."""
+        return sum(form.cost for form in self.forms)
+
     def runs(self) -> Iterator[tuple[Form, slice]]:
         """Each form with the columns that it covers."""
         start = int(self.intercept)
@@ -50,7 +55,7 @@ class Matrix(NamedTuple):
 
         The caller makes `work` values for each row, and wants room for `copies` of the tile.
         """
-        cost = max(copies * sum(form.cost for form in self.forms), 4 * work, 10)
+        cost = max(copies * self.cost, 4 * work, 10)
         # Short tiles are slow, so costly rows may take several times the usual entries.
         step = max(size := tile_entries(like) // cost, min(8 * size, 256), 16)
         for start in range(0, self.n_rows, step):

@@ -47,10 +47,10 @@ class Resampler(NamedTuple):
         seed = derive_seed(self.seed, "units")
         if block.groups is None:
             return row_bits(block, seed)
-        bits = _cluster_bits(block.groups, seed)
+        bits = cluster_bits(block.groups, seed)
         if not self.two_way:
             return bits
-        return bits << 16 | _cluster_bits(block.vectors["second_groups"], derive_seed(seed)) >> 16
+        return bits << 16 | cluster_bits(block.vectors["second_groups"], derive_seed(seed)) >> 16
 
     def keys(self, replicates: Array) -> Array:
         return np.array([derive_seed(self.seed, int(b)) for b in replicates], dtype=np.uint32)
@@ -67,7 +67,7 @@ class Resampler(NamedTuple):
         return namespace(root).maximum(root, 0.01) ** 3
 
 
-def _cluster_bits(groups: Array, seed: int) -> Array:
+def cluster_bits(groups: Array, seed: int) -> Array:
     xp = namespace(groups)
     low, high = (xp.astype(half & (2**32 - 1), xp.uint32) for half in (groups, groups >> 32))
     return scramble(scramble(high ^ seed) ^ low)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
 from dqr.data.designs import Design, Factor
-from dqr.data.formula.expressions import Expression
+from dqr.data.formula.expressions import Expression, expressions_of
 from dqr.data.formula.parsing import Formula
 from dqr.data.formula.terms import Built, Response
 from dqr.data.levels import holds_text
@@ -20,7 +20,8 @@ class Role(Enum):
 
 
 def formula_roles(formula: Formula) -> dict[str, Role]:
-    return _roles(formula.columns, formula.expressions)
+    absorbed = [each.code for each in expressions_of(formula.absorbed) if each.is_column]
+    return _roles(formula.columns, formula.expressions) | dict.fromkeys(absorbed, Role.LABEL)
 
 
 def response_roles(response: Response) -> dict[str, Role]:
@@ -61,4 +62,8 @@ def design_roles(design: Design, missing_marks: Collection[str]) -> dict[str, Ro
         elif isinstance(term, Built):
             levels = {level for levels in term.levels.values() for level in levels}
             roles |= dict.fromkeys(term.text_columns, text(levels))
+    for factor in design.absorbed:
+        for k, expression in enumerate(factor.combination.expressions):
+            if (column := expression.factor_column) and holds_text(labels := factor.levels[k]):
+                roles[column] = text(set(labels))
     return roles

@@ -13,7 +13,7 @@ import pandas as pd
 from dqr.blocks.forms import Codes, Dense, Form, Sparse
 from dqr.blocks.matrix import Matrix
 from dqr.data.findings import Findings
-from dqr.data.levels import Levels, codes_of, is_categorical
+from dqr.data.levels import Levels, check_levels, codes_of, is_categorical
 from dqr.data.partitions import Partition, column_values, columns_of, is_sparse
 from dqr.engine.dataset import Dataset
 
@@ -52,6 +52,7 @@ class Design:
     intercept: bool
     columns: tuple[Hashable, ...] | None  # those of a frame that the terms read
     response: Response | None = None
+    absorbed: tuple[Any, ...] = ()  # `Absorbed` factors, whose columns follow the named ones
 
     @property
     def names(self) -> list[str]:
@@ -66,11 +67,12 @@ class Design:
     def is_numeric(self) -> bool:
         """Whether its columns are the user's own, so that an array can stand in for a frame."""
         plain = all(isinstance(term, Numbers | WholeArray) for term in self.terms)
-        return plain and self.response is None
+        return plain and self.response is None and not self.absorbed
 
     def encode(self, X: Any, findings: Findings) -> Matrix:
         terms = self.terms if isinstance(X, pd.DataFrame) else (WholeArray(X.shape[1]),)
         forms = tuple(term.encode(X, findings) for term in terms if term.names)
+        forms += tuple(factor.encode(X, findings) for factor in self.absorbed)
         return Matrix(forms, X.shape[0], self.intercept)
 
 
@@ -147,6 +149,7 @@ def table_design(data: Dataset, example: pd.DataFrame, intercept: bool, max_leve
     """Numeric columns as they are, and dummies for the others. Finding levels takes a pass."""
     factors = [name for name, column in example.items() if is_categorical(column)]
     found = data.reduce(partial(_find_levels, columns=factors, limit=max_levels)) if factors else {}
+    check_levels({name: len(levels.seen) for name, levels in found.items()}, max_levels)
     terms: list[Term] = []
     spans_intercept = intercept
     for categorical, run in groupby(example.columns, found.__contains__):

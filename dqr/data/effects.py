@@ -4,7 +4,7 @@ A linear model's average marginal effect is that move times its coefficients. Fo
 derivative. For a label it is the difference from the first level, with all rows set to each.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,7 @@ def mean_moves(inputs: Inputs, encoder: Encoder, estimator: str) -> dict[str, Fl
         levels = _fitted_levels(design)
         # Labels that the formula only compares or maps have no levels in the design.
         example = inputs.example
-        others = [c for c in design.columns or () if c not in levels and _is_label(example[c])]
+        others = [c for c in _read(design) if c not in levels and _is_label(example[c])]
         if others:
             found = data.reduce(partial(_find_levels, columns=others))
             levels |= {column: each.in_order() for column, each in found.items()}
@@ -42,6 +42,16 @@ def mean_moves(inputs: Inputs, encoder: Encoder, estimator: str) -> dict[str, Fl
     if not n_rows:
         raise ValueError("There are no rows to average over.")
     return {label: total / n_rows for label, total in sums.items()}
+
+
+def _columns(term: Term) -> Sequence[Hashable]:
+    return [term.column] if isinstance(term, Factor) else getattr(term, "columns", ())
+
+
+def _read(design: Design) -> list[Hashable]:
+    """The input columns, less those that only absorbed factors read."""
+    used = {column for term in design.terms for column in _columns(term)}
+    return [column for column in design.columns or () if column in used]
 
 
 def _is_label(column: pd.Series) -> bool:
@@ -71,7 +81,7 @@ def _summed_moves(
     X: pd.DataFrame, design: Design, levels: dict[Hashable, list[Any]]
 ) -> tuple[int, dict[str, Floats]]:
     sums: dict[str, Floats] = {}
-    for column in design.columns or () if len(X) else ():
+    for column in _read(design) if len(X) else ():
         total = partial(_weighted_sum, X, design, column)
         if column in levels:
             first, *others = (total(level, np.ones(len(X))) for level in levels[column])
@@ -100,8 +110,7 @@ def _weighted_sum(
     X[column] = pd.Series(values, X.index, X[column].dtype).array if is_ordered else values
     sums = [np.zeros(int(design.intercept))]
     for term in design.terms:
-        read = [term.column] if isinstance(term, Factor) else getattr(term, "columns", ())
-        if column not in read or not term.names:
+        if column not in _columns(term) or not term.names:
             sums.append(np.zeros(len(term.names)))
             continue
         # A plain factor is the same in every row, so one row will do.

@@ -41,7 +41,8 @@ class Aliasing(NamedTuple):
 
     def leaves_open(self, rows: Floats) -> Mask:
         """`not_estimable`, for combinations of columns that are known to six digits only."""
-        return np.abs(rows @ self.direction) > 1 + 1e-6 * (np.abs(rows) @ np.abs(self.direction))
+        direction = self.direction[: rows.shape[1]]  # absorbed effects come last, and stay
+        return np.abs(rows @ direction) > 1 + 1e-6 * (np.abs(rows) @ np.abs(direction))
 
     @np.errstate(all="ignore")
     def not_estimable(self, X: Matrix, like: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,13 +31,15 @@ class Report:
     n_blocks: int = 0  # that have rows
     warnings: dict[str, str] = field(default_factory=dict)  # one for each subject
     ranges: dict[str, Range] = field(default_factory=dict)  # of columns with large values
+    labels: list[Any] = field(default_factory=list)  # of a panel's profiled levels
 
     def __add__(self, other: Self) -> Self:
         ranges = self.ranges | other.ranges
         for name in self.ranges.keys() & other.ranges.keys():
             a, b = self.ranges[name], other.ranges[name]
             ranges[name] = Range(min(a.low, b.low), max(a.high, b.high), a.n_blocks + b.n_blocks)
-        return type(self)(self.n_blocks + other.n_blocks, other.warnings | self.warnings, ranges)
+        warnings, labels = other.warnings | self.warnings, self.labels + other.labels
+        return type(self)(self.n_blocks + other.n_blocks, warnings, ranges, labels)
 
     def warn(self) -> None:
         """One warning for all the findings."""

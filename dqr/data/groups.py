@@ -1,5 +1,6 @@
 """Cluster labels of any type, as 64-bit hashes that agree from partition to partition."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,13 @@ def as_labels(labels: Any) -> pd.Series:
 
 
 def hash_labels(labels: Any) -> Array:
-    codes, distinct = pd.factorize(as_labels(labels))
-    values = np.asarray(distinct)
+    codes, found = pd.factorize(as_labels(labels))
+    return np.append(hash_distinct(found), MISSING)[codes]
+
+
+def hash_distinct(labels: Any) -> Array:
+    """For labels of which none is missing."""
+    values = np.asarray(labels)
     if values.dtype == object:
         values = np.asarray(composed(pd.Series(values)).infer_objects())
     if values.dtype.kind in "biu":
@@ -56,4 +62,10 @@ def hash_labels(labels: Any) -> Array:
     hashes = pd.util.hash_array(
         values + 0x5851F42D if values.dtype == np.int64 else values, categorize=False
     )
-    return np.append(hashes.view(np.int64) & ~1, MISSING)[codes]
+    return hashes.view(np.int64) & ~1
+
+
+def distinct(pieces: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Some tables of labels as one, with each key once."""
+    labels = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
+    return labels if labels.index.is_unique else labels[~labels.index.duplicated()]

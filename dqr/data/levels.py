@@ -70,6 +70,24 @@ def looks_like_number(value: object) -> bool:
     return bool(_NUMBER.fullmatch(str(value)))
 
 
+class TooManyLevels(ValueError):
+    """The factor's name, and the problem. A fit that can absorb the factor does so instead."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[1]} QuantileRegression's exact fit takes any number of levels, for a "
+            "factor that is in no interaction. Otherwise, merge its rare values."
+        )
+
+
+def check_levels(counts: dict[Any, int], limit: int) -> None:
+    """For factors that are each within the limit."""
+    if (total := sum(counts.values()) - len(counts)) > limit:
+        name = str(max(counts, key=counts.__getitem__))
+        problem = f"The factors have {total} dummy columns, most of them for {name!r}."
+        raise TooManyLevels(name, f"{problem} The limit is {limit}.")
+
+
 @dataclass(frozen=True)
 class Levels:
     """What some partitions show of one factor."""
@@ -96,10 +114,10 @@ class Levels:
     def __post_init__(self) -> None:
         if len(self.seen) > self.limit:
             self._refuse_numbers()
-            raise ValueError(
+            raise TooManyLevels(
+                self.name,
                 f"Column {self.name!r} has more than {self.limit} distinct values, such as "
-                f"{min(self.seen, key=str)!r}, and each would become a dummy column. If it "
-                "is an identifier, leave it out; otherwise merge its rare values."
+                f"{min(self.seen, key=str)!r}, and each would become a dummy column.",
             )
 
     def __add__(self, other: Self) -> Self:

@@ -1,19 +1,16 @@
-"""Any input, as a data set of blocks and the design that made them."""
+"""Any input, as a data set of partitions, or of the blocks that a design makes of those."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise, starmap
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from dqr.blocks.checksum import with_checksum
-from dqr.data.column_types import types_of
-from dqr.data.designs import Design, WholeArray, table_design
-from dqr.data.encoding import Encoder, usable_rows, with_integers
-from dqr.data.findings import Report
+from dqr.data.designs import Design
+from dqr.data.encoding import Encoder, usable_rows
 from dqr.data.pairing import check_labels_in_memory, pair
 from dqr.data.partitions import (
     Named,
@@ -102,6 +99,7 @@ class Handling(NamedTuple):
 
     drop: bool  # leave out incomplete rows
     device: Device
+    is_whole: bool = False  # rows in memory stay one partition
 
 
 def choose_device(name: str, inputs: Inputs) -> Device:
@@ -116,54 +114,16 @@ def choose_device(name: str, inputs: Inputs) -> Device:
 
 
 @contextmanager
-def training_data(
-    inputs: Inputs, formula: str | None, intercept: bool, handling: Handling, max_columns: int
-) -> Iterator[tuple[Dataset, Design]]:
-    """Learn a design from the data, reading it only if levels or transforms require that."""
-    columns, parsed, check_width = inputs.features, None, partial(_check_width, limit=max_columns)
-    if formula is not None:
-        from dqr.data.formula.design import formula_design
-        from dqr.data.formula.parsing import Formula
-
-        if columns is None:
-            raise ValueError("A formula needs a data frame, whose columns it can name.")
-        available = list(inputs.example.columns)
-        parsed = Formula.parse(formula, columns, available, intercept)
-        columns = [name for name in available if name in parsed.columns]  # so, often no copy
-    else:
-        width = inputs.example.shape[1] if columns is None else len(columns)
-        check_width(intercept + width)
-
-    if is_in_files(inputs.X):  # later files may have wider types than the first
-        inputs = Inputs(X := inputs.X[_to_read(inputs, columns or [])], inputs.vectors, X.example)
-    with _open(inputs, columns, parsed and parsed.required, handling) as data:
-        if columns is None:
-            design = Design((WholeArray(inputs.example.shape[1]),), intercept, None)
-        elif parsed is None:
-            design = table_design(data, columns_of(inputs.example, columns), intercept, max_columns)
-        else:
-            example = columns_of(inputs.example, columns)
-            if is_lazy(inputs.X):  # a gap turns integers into floats in just its own partition
-                data.amend(partial(with_integers, types=types_of(example)))
-            design = formula_design(data, parsed, example, max_columns, check_width)
-        check_width(len(design.names))
-        _into_blocks(data, inputs, Encoder(design, handling.drop), handling.device)
-        data.watch(attrgetter("report"), _judge_training_rows)
-        yield data, design
-
-
-@contextmanager
 def held_out_data(
     inputs: Inputs, encoder: Encoder, estimator: str, device: Device | None = None
 ) -> Iterator[Dataset]:
     """Data through a design that was learnt before. By default it stays on the device it is on."""
-    design, device = encoder.design, device or devices.holding(inputs.like)
-    columns = conform(inputs, design, estimator)
-    if columns is not None and design.response is not None:
-        columns = list(dict.fromkeys([*columns, *design.response.columns]))
-        _require(inputs, columns)
-    with _open(inputs, columns, (), Handling(encoder.drop, device)) as data:
-        _into_blocks(data, inputs, encoder, device)
+    device, columns = (
+        device or devices.holding(inputs.like),
+        with_response(inputs, encoder.design, estimator),
+    )
+    with open_partitions(inputs, columns, (), Handling(encoder.drop, device)) as data:
+        into_blocks(data, inputs, encoder, device)
         yield data
 
 
@@ -171,8 +131,19 @@ def held_out_data(
 def new_partitions(inputs: Inputs, encoder: Encoder, estimator: str) -> Iterator[Dataset]:
     """The columns of X that a design reads, not yet encoded."""
     columns = conform(inputs, encoder.design, estimator)
-    with _open(inputs, columns, (), Handling(False, devices.holding(inputs.like))) as data:
+    with open_partitions(
+        inputs, columns, (), Handling(False, devices.holding(inputs.like))
+    ) as data:
         yield data
+
+
+def with_response(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | None:
+    """`conform`, with the columns that a formula's response reads."""
+    columns = conform(inputs, design, estimator)
+    if columns is not None and design.response is not None:
+        columns = list(dict.fromkeys([*columns, *design.response.columns]))
+        _require(inputs, columns)
+    return columns
 
 
 def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | None:
@@ -193,7 +164,7 @@ def conform(inputs: Inputs, design: Design, estimator: str) -> list[Hashable] | 
 
 
 @contextmanager
-def _open(
+def open_partitions(
     inputs: Inputs,
     columns: list[Hashable] | None,
     required: Sequence[Hashable] | None,
@@ -208,7 +179,7 @@ def _open(
     is_local = not is_streamed or current_client() is None
     with on_card(devices.card_for(inputs.like) if uses_card and is_local else None):
         partitions = _streamed if is_streamed else _in_memory
-        with partitions(inputs, columns, handling.device) as data:
+        with partitions(inputs, columns, handling) as data:
             selects = is_streamed and columns is not None and "y" in vectors
             if selects or handling.drop or vectors.keys() - {"y"}:
                 name = "sample_weight" + (f" {w.column!r}" if isinstance(w, Named) else "")
@@ -224,25 +195,25 @@ def _open(
             yield data
 
 
-def _streamed(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
+def _streamed(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) -> Dataset:
     from dqr.data.lazy import open_lazy
 
-    X, vectors, _ = inputs
+    (X, vectors, _), device = inputs, handling.device
     if columns is not None:  # so that other columns are never read
-        X = X[_to_read(inputs, columns)]
+        X = X[to_read(inputs, columns)]
     runner = current_runner(reads_onto_a_card=inputs.on_device)
     largest_block = float("inf") if device.is_cpu else runner.memory(device).largest_block
     return open_lazy(X, vectors, runner, largest_block)
 
 
-def _to_read(inputs: Inputs, columns: Sequence[Hashable]) -> list[Hashable]:
+def to_read(inputs: Inputs, columns: Sequence[Hashable]) -> list[Hashable]:
     return list(dict.fromkeys([*columns, *inputs.named]))
 
 
-def _in_memory(inputs: Inputs, columns: list[Hashable] | None, device: Device) -> Dataset:
+def _in_memory(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) -> Dataset:
     X, vectors, *_ = pair(inputs.X, inputs.vectors)
     X = X if columns is None else columns_of(X, columns)
-    cuts = split_rows(*X.shape)
+    cuts = [slice(0, X.shape[0])] if handling.is_whole else split_rows(*X.shape)
     if inputs.on_device:  # as few blocks as leave a pass room beside the data
         largest_block = devices.holding(inputs.like).memory(None).largest_block
         edges = even_edges(0, X.shape[0], most_rows(largest_block, row_entries(X)))
@@ -250,21 +221,20 @@ def _in_memory(inputs: Inputs, columns: list[Hashable] | None, device: Device) -
     return MemoryDataset([Partition(X, vectors, cut.start).take(cut) for cut in cuts])
 
 
-def _into_blocks(data: Dataset, inputs: Inputs, encoder: Encoder, device: Device) -> None:
-    data.amend(encoder.block)
+def into_blocks(
+    data: Dataset, inputs: Inputs, encoder: Encoder, device: Device, absorption: Any = None
+) -> None:
+    data.amend(encoder.block if absorption is None else absorption.encoding(encoder))
     # Files show that they have changed by their size and time, which costs less.
     if any(
         is_lazy(each) and not is_in_files(each) for each in (inputs.X, *inputs.vectors.values())
     ):
         data.amend(with_checksum)
         data.check_pairing()
+    if absorption is not None:
+        absorption.group(data, len(encoder.design.names))
     if inputs.on_device or not device.is_cpu:
         data.move(device)
-
-
-def _judge_training_rows(report: Report) -> None:
-    report.check_digits()
-    report.warn()
 
 
 def _named(values: Any, example: Any) -> Any:
@@ -278,14 +248,3 @@ def _named(values: Any, example: Any) -> Any:
 def _require(inputs: Inputs, columns: Sequence[Hashable]) -> None:
     if absent := [name for name in columns if name not in inputs.example.columns]:
         raise ValueError(f"X lacks columns that the model was fitted with: {absent}.")
-
-
-def _check_width(n_columns: int, limit: int) -> None:
-    if not n_columns:
-        raise ValueError("The model has no columns and no intercept, so there is nothing to fit.")
-    if n_columns > limit:
-        raise ValueError(
-            f"The model has {n_columns} columns, and the limit is {limit}. The limit grows with "
-            "the Dask setting 'dqr.memory.client'. To select among this many columns, use "
-            "dqr.PenalizedQuantileRegression with a penalty such as 'l1' and solver='auto'."
-        )

@@ -245,6 +245,11 @@ class MemoryDataset(Dataset):
             self.n_passes += 1
             self._parent._count_pass()
 
+    def split(self, cut: Callable[[Any], list[Any]]) -> None:
+        """Replace each block by those that it is cut into."""
+        self._blocks = self.peek(cut)
+        self.n_blocks = len(self._blocks)
+
     def append(self, block: Any) -> None:
         self._blocks.append(block)
         self.n_blocks += 1

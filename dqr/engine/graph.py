@@ -105,6 +105,9 @@ class GraphDataset(Dataset):
         reads_here = setting is None and device.is_cpu
         self._reserve = _READ_COPIES * self._runner.n_threads if reads_here else 0
 
+    def largest_block_on(self, device: Device) -> float:
+        return self._runner.memory(device).largest_block
+
     def _visitor(self, function: Step) -> _Visitor:
         return _Visitor(list(self._steps), self._n_host_steps, self.device, function)
 
@@ -129,6 +132,34 @@ class GraphDataset(Dataset):
         graph[key] = Task(key, call, visit, reads[0], 0, 0, None)
         (first,), _ = self._runner.run(graph, [key], [], Progress())
         return int(first.result % 2**64)
+
+    def regroup(
+        self,
+        deal: Callable[[Any], Sequence[Any]],
+        n_shards: int,
+        join: Callable[..., Any],
+        n_bytes: int,
+    ) -> None:
+        """Shuffle about so many bytes once, and from then on have a block for each shard.
+
+        `deal` cuts a block into a piece for each shard. `join` gets a shard's number and its
+        pieces, in the order of the blocks.
+        """
+        from dqr.engine import shuffle
+
+        self._slots, self._settled, self._checksum = {}, False, None
+        graph, reads = self._reads(range(self._n_tasks))
+        visit, name = self._visitor(partial(shuffle.packed, deal)), f"dqr-deal-{uuid4().hex}"
+        for i, read in reads.items():
+            graph[name, i] = Task((name, i), _then, shuffle.as_frame, visit, read, i)
+        blocks = shuffle.shuffled(graph, [(name, i) for i in reads], n_shards, join)
+        fits = 3 * n_bytes < self.room
+        graph = self._runner.store(blocks, fits)
+        self._source, self._steps = Source(graph, list(graph), {}), []
+        self.n_blocks = self._n_tasks = n_shards
+        self.room = (
+            self.room if fits else 0.0
+        )  # the stored blocks are then all that memory has room for
 
     def _reduce_by_key(self, function: Step, n_shards: int, join: Callable[..., Any]) -> Any:
         return self._reduce(partial(_with_listed_pieces, function), _Shuffle(n_shards, join))
@@ -222,6 +253,10 @@ class GraphDataset(Dataset):
         self._slots.clear()
         self._runner.close()
         super().__exit__(*error)
+
+
+def _then(step: Step, visit: _Visitor, source: Any, index: int) -> Any:
+    return step(visit(source, 0, index, None).result)
 
 
 def _sum(*visits: _Visit) -> _Visit:

@@ -1,9 +1,14 @@
 """Where a graph runs: on Dask's threads when there is no client, else on the cluster."""
 
+import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from itertools import takewhile
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import dask.threaded
@@ -31,7 +36,7 @@ class ThreadRunner:
     n_streams = 1  # how many partial sums the client takes, one by one
 
     def __init__(self, n_threads: int) -> None:
-        self.n_threads = n_threads
+        self.n_threads, self._scratch = n_threads, ExitStack()
 
     def memory(self, device: Device) -> Memory:
         from distributed.system import MEMORY_LIMIT  # knows of containers' limits
@@ -56,14 +61,30 @@ class ThreadRunner:
         """The values of `results` in order, and for `keep`, handles that later tasks can take."""
         share = progress.n_blocks / len(graph)
         after_each_task = (None, None, None, lambda *_: progress.advance(share), None)
-        pool = shared_pool(self.n_threads) if self.n_threads > 1 else SynchronousExecutor()
         values, kept = dask.threaded.get(
-            graph, [results, keep], pool=pool, callbacks=[after_each_task]
+            graph, [results, keep], pool=self._pool, callbacks=[after_each_task]
         )
         return iter(values), [DataNode(None, block) for block in kept]
 
+    def store(self, values: list[Any], fit_in_memory: bool) -> Graph:
+        """Compute delayed values once, and return a task that fetches each."""
+        fetch = identity
+        if not fit_in_memory:
+            parent = dask.config.get("temporary-directory", None)
+            folder = Path(
+                self._scratch.enter_context(TemporaryDirectory(prefix="dqr-", dir=parent))
+            )
+            values = [dask.delayed(_write)(each, folder / str(i)) for i, each in enumerate(values)]
+            fetch = _read
+        stored = dask.compute(*values, scheduler="threads", pool=self._pool)
+        return _tasks(fetch, [DataNode(None, each) for each in stored])
+
+    @property
+    def _pool(self) -> Any:
+        return shared_pool(self.n_threads) if self.n_threads > 1 else SynchronousExecutor()
+
     def close(self) -> None:
-        pass
+        self._scratch.close()
 
 
 class ClusterRunner:
@@ -117,6 +138,14 @@ class ClusterRunner:
         futures, kept = self._client.get(graph, [results, keep], sync=False)
         self._futures.update({future.key: future for future in (*futures, *kept)})
         return self._stream(list(futures), progress), list(kept)
+
+    def store(self, values: list[Any], fit_in_memory: bool) -> Graph:
+        """The workers spill what does not fit."""
+        from distributed import wait
+
+        wait(futures := self._client.compute(values))
+        self._futures.update({future.key: future for future in futures})
+        return _tasks(identity, futures)
 
     def _stream(self, futures: list[Future], progress: Progress) -> Iterator[Any]:
         share = progress.n_blocks / len(futures)
@@ -177,6 +206,22 @@ def current_client() -> Client | None:
     except ValueError:
         return None
     return None if client.asynchronous else client
+
+
+def _tasks(function: Callable[[Any], Any], arguments: list[Any]) -> Graph:
+    name = f"dqr-stored-{uuid4().hex}"
+    return {(name, i): Task((name, i), function, each) for i, each in enumerate(arguments)}
+
+
+def _write(value: Any, path: Path) -> Path:
+    with path.open("wb") as file:
+        pickle.dump(value, file, protocol=5)
+    return path
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
 
 
 def _memory_of_worker(device: Device, dask_worker: Any) -> tuple[Any, ...]:

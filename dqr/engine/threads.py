@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 
@@ -99,3 +99,10 @@ def _blas() -> ThreadpoolController:
 
 
 single_threaded_blas = SharedSetting(lambda: _blas().limit(limits=1).restore_original_limits)
+
+
+def threaded_blas(is_wanted: bool = True) -> AbstractContextManager[object]:
+    """For one large factorisation, while a fit's other threads have nothing to do."""
+    return (
+        _blas().limit(limits=config.n_threads()) if is_wanted and not is_serial() else nullcontext()
+    )

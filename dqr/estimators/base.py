@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from os import PathLike
@@ -18,23 +19,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
 from dqr.data.column_types import ColumnTypes, types_of
-from dqr.data.designs import Design
+from dqr.data.designs import Design, Factor
 from dqr.data.encoding import Encoder
 from dqr.data.estimable import Aliasing
 from dqr.data.findings import Report
 from dqr.data.groups import LABELS, by_way
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.partitions import columns_of, opened
-from dqr.data.source import Handling, Inputs, choose_device, held_out_data, training_data
+from dqr.data.source import Handling, Inputs, choose_device, held_out_data
+from dqr.data.training import Specification, training_data
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.report import Summary, quantile_label
 from dqr.exceptions import InferenceWarning, warn
-from dqr.passes.evaluate import Curves, predict_tile, total_loss
+from dqr.passes.evaluate import Curves, WithEffects, predict_tile, total_loss
 from dqr.solvers import tuning
 from dqr.solvers.summary import Columns
 from dqr.typing import Floats
+
+_LONG_FACTOR = 100  # dummy columns
 
 
 class Estimator(RegressorMixin, BaseEstimator, ABC):
@@ -68,6 +72,11 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     def _max_columns(self) -> int:
         return tuning.max_columns()
+
+    @property
+    def _cannot_absorb(self) -> str | None:
+        """What stands in the way of absorbed factors, if anything does."""
+        return type(self).__name__
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to arrays, sparse matrices or frames, in memory or in Dask, or to Parquet by path.
@@ -155,12 +164,15 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         return Inputs.of(X, y=y, sample_weight=sample_weight, **ways)
 
     @contextmanager
-    def _training_data(self, inputs: Inputs) -> Iterator[tuple[Dataset, Design, Columns]]:
+    def _training_data(
+        self, inputs: Inputs, cannot_absorb: str | None = None
+    ) -> Iterator[tuple[Dataset, Design, Columns]]:
         handling = Handling(self.missing == "drop", choose_device(self.device, inputs))
-        intercept = bool(self.fit_intercept)
-        opened = training_data(inputs, self.formula, intercept, handling, self._max_columns())
-        with single_threaded_blas(), opened as (data, design):
-            yield data, design, self._columns(inputs, design)
+        obstacle, intercept = cannot_absorb or self._cannot_absorb, bool(self.fit_intercept)
+        model = Specification(self.formula, intercept, self._max_columns(), obstacle)
+        with single_threaded_blas(), training_data(inputs, model, handling) as training:
+            data, design, absorption = training
+            yield data, design, self._columns(inputs, design)._replace(absorption=absorption)
 
     def _columns(self, inputs: Inputs, design: Design) -> Columns:
         response = design.response.name if design.response else inputs.response_name
@@ -194,7 +206,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _finish(self, outcome: Outcome, data: Dataset, design: Design, columns: Columns) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:  # from an earlier fit
             delattr(self, name)
-        self._design, self._response = design, columns.response
+        self._design, self._response = replace(design, absorbed=outcome.absorbed), columns.response
         self.n_passes_, self.device_ = data.n_passes, data.device.name
         self._store(outcome)
         found = list(outcome.warnings)
@@ -294,6 +306,33 @@ class LinearEstimator(Estimator):
         self.params_, self.term_names_ = self._by_quantile(params), self._design.names
         self.coef_ = self.params_[..., intercept:]
         self.intercept_ = self._by_quantile(params[:, 0] if intercept else np.zeros(len(params)))
+
+    @property
+    def fixed_effects_(self) -> dict[str, Any]:
+        """Each absorbed factor's effects by level: a series, or a frame for a list of quantiles."""
+        if not isinstance(curves := self._curves, WithEffects):
+            raise AttributeError("fixed_effects_ needs absorbed factors, as in 'y ~ x | firm'.")
+        labels = self._labels if self.params_.ndim == 2 else None
+        pairs = zip(self._design.absorbed, curves.effects, strict=True)
+        return {each.combination.name: each.labelled(effects, labels) for each, effects in pairs}
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        for factor in self._design.absorbed:
+            facts[f"Effects of {factor.combination.name}"] = f"{len(factor.levels):,}, absorbed"
+        for term in self._long_factors:
+            facts[f"Effects of {term.column}"] = f"{len(term.levels):,}, in params_"
+        return facts
+
+    @property
+    def _long_factors(self) -> list[Factor]:
+        terms = (term for term in self._design.terms if isinstance(term, Factor))
+        return [term for term in terms if len(term.names) >= _LONG_FACTOR]
+
+    def summary(self) -> Summary:
+        """The estimates, with the facts of the fit. A long factor is printed as one line."""
+        summary = super().summary()
+        return replace(summary, hidden=[name for term in self._long_factors for name in term.names])
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(

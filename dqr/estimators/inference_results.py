@@ -60,6 +60,11 @@ class InferenceResults(LinearEstimator):
         It says where the true quantile is, not where a new observation will fall.
         """
         covariance, params = self._inferred, self._curves.params
+        if self._design.absorbed:
+            raise ValueError(
+                "Absorbed effects have no standard errors, so fitted quantiles have no intervals. "
+                "For sums of slopes, use contrast."
+            )
         multiples, unknown = covariance.critical_values(level, False), covariance.unknown(params)
         if (deviations := covariance.deviations(params)) is None:
             tile = partial(interval_tile, roots=covariance.roots)
@@ -196,7 +201,10 @@ class InferenceResults(LinearEstimator):
             return table
         lower, upper = self.conf_int().reshape(-1, 2).T
         stderr, pvalues = self.stderr_.ravel(), self.pvalues_.ravel()
-        return table.assign(stderr=stderr, pvalue=pvalues, lower=lower, upper=upper)
+        table = table.assign(stderr=stderr, pvalue=pvalues, lower=lower, upper=upper)
+        shift = self._coefficients.shift
+        is_material = (np.abs(shift) > stderr).any()
+        return table.assign(jackknife=table["estimate"] + shift) if is_material else table
 
     def _constraints(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats]:
         names = self.term_names_

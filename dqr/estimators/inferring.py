@@ -1,7 +1,8 @@
 """Unpenalised linear models: how they pose their data, and add errors to a finished fit."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -11,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from dqr import options
 from dqr.blocks.checks import check_counts
 from dqr.data.designs import Design
-from dqr.data.source import Inputs, choose_device, held_out_data
+from dqr.data.source import Handling, Inputs, choose_device, held_out_data
+from dqr.data.training import own_panel
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.inference_results import InferenceResults
@@ -20,10 +22,13 @@ from dqr.inference import methods
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.infer import infer
+from dqr.inference.panel.context import PanelContext
+from dqr.inference.panel.infer import infer as infer_panel
 from dqr.losses import Check, Smooth
 from dqr.passes.evaluate import total_loss
 from dqr.solvers.dither import dither
 from dqr.solvers.exact import solver as exact
+from dqr.solvers.panel.solver import evaluate
 from dqr.solvers.problem import Problem
 from dqr.solvers.sample import Sample
 from dqr.solvers.summary import Columns
@@ -78,20 +83,40 @@ class InferringEstimator(InferenceResults):
         if (resolved := methods.resolve(method, groups is not None, self._is_smooth)) is None:
             raise ValueError("infer needs a method, such as 'auto'.")
         inputs = self._inputs(X, y, sample_weight, groups, self._design.response is not None)
-        columns, taus = self._columns(inputs, self._design), self._taus
-        methods.check_data(resolved, columns, len(taus))
+        columns = self._columns(inputs, self._design)
+        methods.check_data(resolved, columns, len(self._taus))
         seed = options.check_seed(self.random_state) if self._seed is None else self._seed
-        device = choose_device(self.device, inputs)
-        opened = held_out_data(inputs, self._encoder, type(self).__name__, device)
-        with single_threaded_blas(), opened as data:
-            step = getattr(self, "dither_", 0.0)
-            (problem, *_), sample, _ = self._pose(data, columns, taus, exact.TOL, seed, step)
-            params, loss = self._curves.params, self._fitted_loss()
-            context = Context(data, problem.summary, sample, taus, params, seed, loss)
+        with single_threaded_blas(), self._own_data(inputs, resolved) as (data, absorption):
+            self._prepare(data, columns, seed, getattr(self, "dither_", 0.0))
+            context = self._context(data, columns._replace(absorption=absorption), seed, resolved)
             self._expect_own_data(context, columns)
             self._covariance = self._covariance_of(context, resolved, columns, self._scale)
         self._warn_of_errors()
         return self
+
+    @contextmanager
+    def _own_data(self, inputs: Inputs, method: methods.Method) -> Iterator[tuple[Dataset, Any]]:
+        """With the layout of its absorbed factors, if it has any."""
+        encoder, name, device = (
+            self._encoder,
+            type(self).__name__,
+            choose_device(self.device, inputs),
+        )
+        if not self._design.absorbed:
+            with held_out_data(inputs, encoder, name, device) as data:
+                yield data, None
+            return
+        methods.check_panel(method, self._columns(inputs, self._design).counted)
+        with own_panel(inputs, encoder, name, Handling(encoder.drop, device)) as training:
+            yield training.data, training.absorption
+
+    def _context(
+        self, data: Dataset, columns: Columns, seed: int, method: methods.Method
+    ) -> Context | PanelContext:
+        """For the finished fit."""
+        taus, params, loss = self._taus, self._curves.params, self._fitted_loss()
+        (problem, *_), sample = exact.pose(data, columns, taus.tolist(), exact.TOL, seed)
+        return Context(data, problem.summary, sample, taus, params, seed, loss)
 
     def _check_all(self, clustered: bool) -> None:
         super()._check_all(clustered)
@@ -109,21 +134,18 @@ class InferringEstimator(InferenceResults):
         counted = self.weight_type == "frequency" and "sample_weight" in inputs.vectors
         return super()._columns(inputs, design)._replace(counted=counted)
 
-    def _pose(
-        self,
-        data: Dataset,
-        columns: Columns,
-        taus: Floats,
-        tol: float,
-        seed: int,
-        setting: float | str | None,
-    ) -> tuple[Sequence[Problem], Sample, float]:
-        """The problems, the sample and the step, with y dithered as `setting` says."""
+    def _prepare(
+        self, data: Dataset, columns: Columns, seed: int, setting: float | str | None
+    ) -> float:
+        """Check any counts, and dither y as `setting` says. Returns the step."""
         if columns.counted:
             data.amend(check_counts)
-        step = dither(data, setting, seed) if setting else 0.0
-        starts = self._starts(columns)
-        return *exact.pose(data, columns, taus.tolist(), tol, seed, starts), step
+        return dither(data, setting, seed) if setting else 0.0
+
+    def _pose(
+        self, data: Dataset, columns: Columns, taus: Floats, tol: float, seed: int
+    ) -> tuple[Sequence[Problem], Sample]:
+        return exact.pose(data, columns, taus.tolist(), tol, seed, self._starts(columns))
 
     def _fit(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         method = methods.resolve(self.inference, columns.clustered)
@@ -137,8 +159,10 @@ class InferringEstimator(InferenceResults):
         )
 
     def _covariance_of(
-        self, context: Context, method: methods.Method, columns: Columns, scale: float
+        self, context: Any, method: methods.Method, columns: Columns, scale: float
     ) -> Covariance:
+        if isinstance(context, PanelContext):
+            return infer_panel(context, method, columns)
         return infer(context, method, columns)
 
     def _store(self, outcome: Outcome) -> None:
@@ -157,7 +181,7 @@ class InferringEstimator(InferenceResults):
         """That the mean of `_fitted_loss` can be, on the fit's own data."""
         return 1.0
 
-    def _expect_own_data(self, context: Context, columns: Columns) -> None:
+    def _expect_own_data(self, context: Context | PanelContext, columns: Columns) -> None:
         """Raise now if the rows' count or moments differ, and in the next pass if the loss does."""
         if context.n_rows != self.n_samples_:
             raise _other_data(
@@ -175,6 +199,11 @@ class InferringEstimator(InferenceResults):
             if (mean > objective + slack).any() or (mean < least * objective - slack).any():
                 raise _other_data("The fit has another loss on it")
 
+        if isinstance(context, PanelContext):
+            fits = list(zip(context.coefficients, context.taus.tolist(), strict=True))
+            losses = [each.loss for each in evaluate(context.data, context.panel, fits)]
+            judge([np.array(losses), np.array(context.moments.weight)])
+            return
         loss, names = context.loss or Check(context.taus), [*columns.names, columns.response]
         context.data.watch(partial(total_loss, curves=self._curves, loss=loss, names=names), judge)
 
@@ -183,8 +212,8 @@ class InferringEstimator(InferenceResults):
         return ({"Dither": f"steps of {step:g}"} if step else {}) | super()._facts()
 
 
-def _moments_of(context: Context) -> Floats:
-    moments = context.summary.moments
+def _moments_of(context: Context | PanelContext) -> Floats:
+    moments = context.moments
     return np.append(moments.squares, [moments.weight, moments.y_magnitude])
 
 

@@ -9,6 +9,7 @@ from dqr.data.estimable import Aliasing
 from dqr.exceptions import RedundantColumnsWarning, listed
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
+from dqr.inference.panel.context import PanelContext
 from dqr.passes.evaluate import Curves, Linear
 from dqr.solvers.problem import Solution
 from dqr.solvers.summary import Columns, DataSummary
@@ -32,7 +33,8 @@ class Outcome(NamedTuple):
     covariance: Covariance | None = None
     aliasing: Aliasing | None = None
     warnings: Sequence[Warning] = ()
-    context: Context | None = None
+    context: Context | PanelContext | None = None
+    absorbed: tuple[Any, ...] = ()  # the design's, now that their levels are known
     dither: float = 0.0  # the step
 
     @classmethod

@@ -14,6 +14,7 @@ from dqr.engine.dataset import Dataset
 from dqr.estimators import by_column
 from dqr.estimators.base import LinearEstimator
 from dqr.estimators.candidates import as_candidates
+from dqr.estimators.fixed_effects import with_effects
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.quantile import QuantileRegression
@@ -24,6 +25,7 @@ from dqr.selection.folds import check_splitter, make_folds
 from dqr.selection.trials import run_trials
 from dqr.solvers import classical, tuning
 from dqr.solvers.exact import solver as exact
+from dqr.solvers.panel.penalised import PanelFitter
 from dqr.solvers.penalized_fits import Fitter, Settings
 from dqr.solvers.smooth import newton
 from dqr.solvers.summary import Columns
@@ -130,7 +132,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         inputs = self._inputs(X, y, sample_weight, None, self.formula is not None)
         with self._training_data(inputs) as (data, _, columns):
             settings = self._settings(columns, options.check_seed(self.random_state))
-            fitter = Fitter(data, columns, settings)
+            fitter = _fitter(data, columns, settings)
             grid = fitter.grid(alphas) if is_count else np.array(alphas, dtype=float, ndmin=1)
             outcome = self._outcome(fitter, settings, np.tile(grid, (len(settings.taus), 1)).T)
         if not outcome.converged.all():
@@ -173,6 +175,14 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             )
 
     @property
+    def _cannot_absorb(self) -> str | None:
+        if self._has_folds:
+            return "A ridge whose alpha is 'auto'"
+        if self.smoothing is not None:
+            return "A fit with smoothing"
+        return None if self.solver == "auto" else f"solver={self.solver!r}"
+
+    @property
     def _l1_ratio(self) -> float:
         fixed = KINDS[self.penalty].l1_ratio
         return self.l1_ratio if fixed is None else fixed
@@ -203,8 +213,8 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             shared = {name: getattr(self, name) for name in ("smoothing", "tol", "max_iter")}
             outcome = QuantileRegression(self.quantile, **shared)._solve(data, columns, seed)
             return outcome._replace(by_quantile={**outcome.by_quantile, "alpha_": zeros[0]})
-        fitter = Fitter(data, columns, settings)
-        starts = self._starts(columns) if alphas is None else None
+        fitter = _fitter(data, columns, settings)
+        starts = self._starts(columns) if alphas is None and not columns.absorption else None
         if alphas is None and not isinstance(self.alpha, str):
             alphas = zeros + self.alpha
         elif alphas is None and not settings.weights.any():
@@ -235,6 +245,8 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         taus = np.tile(settings.taus, len(alphas))
         fits, widths = fitter.solve(alphas, starts)
         outcome = Outcome.of(taus, Check(taus), fitter.summary, fits, settings.max_iter)
+        if isinstance(fitter, PanelFitter):
+            outcome = with_effects(outcome, fitter.data, fitter.panel, fits, fitter.columns)
         smoothing = {} if widths is None else {"smoothing_": widths}
         return outcome._replace(by_quantile={"alpha_": alphas.ravel(), **smoothing})
 
@@ -275,3 +287,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             "Penalty": f"{self.penalty}, alpha {alphas}",
             "Selected": f"{counts} of {self.coef_.shape[-1]:,} columns",
         }
+
+
+def _fitter(data: Dataset, columns: Columns, settings: Settings) -> Fitter:
+    return (Fitter if columns.absorption is None else PanelFitter)(data, columns, settings)

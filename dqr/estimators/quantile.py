@@ -1,22 +1,31 @@
 """Linear quantile regression."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dqr import options
+from dqr.data.training import absorbs
 from dqr.engine.dataset import Dataset
+from dqr.estimators import fixed_effects
 from dqr.estimators.inferring import InferringEstimator
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.inference import methods
 from dqr.inference.context import Context
+from dqr.inference.panel.context import PanelContext
+from dqr.inference.panel.infer import SHORT
 from dqr.losses import Check, Smooth, SmoothCheck
+from dqr.passes.evaluate import WithEffects
 from dqr.solvers import classical
 from dqr.solvers.exact import solver as exact
+from dqr.solvers.panel import solver as panel_solver
+from dqr.solvers.panel.dummies import Dummies
 from dqr.solvers.smooth import newton, widths
 from dqr.solvers.summary import Columns
+from dqr.typing import Floats
 
 
 class QuantileRegression(InferringEstimator, IntervalMixin):
@@ -41,6 +50,7 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
         effects smaller than a step show.
     formula : str, optional
         A formulaic formula, such as ``"y ~ x + C(month)"``. `fit` then takes a frame alone.
+        Factors after a bar, as in ``"y ~ x | firm + year"``, are absorbed as fixed effects.
     fit_intercept : bool
         A formula can also drop the intercept with ``- 1``.
     missing : {"raise", "drop"}
@@ -64,6 +74,7 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
     ----------
     coef_, intercept_ : the slopes, and the intercept (0 if there is none).
     params_, term_names_ : the intercept, if any, followed by the slopes; and their names.
+    fixed_effects_ : each absorbed factor's effects, by level.
     objective_ : the weighted mean check loss, smoothed if the fit was. `score` never smooths.
     gap_ : how far `objective_` can be above the optimum, as a share of it. With smoothing it is
         an estimate: what one more Newton step would gain.
@@ -117,9 +128,14 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
         options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, ("auto", "irls"))
         options.check_smoothing(self.smoothing, self.solver)
+        if self.inference is not None and absorbs(self.formula):
+            methods.check_panel(methods.resolve(self.inference, clustered), counted=False)
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         taus = options.check_quantiles(self.quantile)
+        step = self._prepare(data, columns, seed, self.dither)
+        if (outcome := self._solve_panel(data, columns, taus, seed)) is not None:
+            return outcome._replace(dither=step)
         tol, max_iter = exact.TOL, exact.MAX_ITER
         if self.smoothing is not None:
             tol, max_iter = newton.TOL, newton.MAX_ITER
@@ -128,7 +144,7 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
         tol = options.check_tol(self.tol, tol)
         max_iter = options.check_max_iter(self.max_iter, max_iter)
         first_tol = tol if self.smoothing is None else exact.TOL
-        problems, sample, step = self._pose(data, columns, taus, first_tol, seed, self.dither)
+        problems, sample = self._pose(data, columns, taus, first_tol, seed)
         summary = problems[0].summary
         if self.smoothing is None:
             solve = exact.solve if self.solver == "auto" else classical.unpenalised_irls
@@ -141,6 +157,49 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
         outcome = Outcome.of(taus, Check(taus), summary, fits, max_iter)
         context = Context(data, summary, sample, taus, outcome.curves.params, seed, loss)
         return outcome._replace(by_quantile=chosen).unpenalised(context, columns, step)
+
+    def _solve_panel(
+        self, data: Dataset, columns: Columns, taus: Floats, seed: int
+    ) -> Outcome | None:
+        """None unless there are absorbed factors, or a large one that is quicker to profile."""
+        tol = options.check_tol(self.tol, exact.TOL)
+        max_iter = options.check_max_iter(self.max_iter, panel_solver.MAX_ITER)
+        if columns.absorption is not None:
+            context = fixed_effects.absorbed_context(data, columns, taus, seed)
+            return fixed_effects.fit_absorbed(context, columns, tol, max_iter)
+        dummies = self._dummies(data, columns, self.inference)
+        if dummies and (found := fixed_effects.dummies_context(dummies, taus, seed)):
+            return fixed_effects.fit_dummies(found, dummies, tol, max_iter)
+        return None
+
+    def _dummies(self, data: Dataset, columns: Columns, method: Any) -> Dummies | None:
+        """A panel gives its levels no errors, so of the methods only "auto" may choose it."""
+        if self._cannot_absorb or method not in (None, "auto") or (method and columns.counted):
+            return None
+        dummies = Dummies.of(data, columns)
+        if dummies is None or method is None:
+            return dummies
+        is_short = dummies.moments.n_rows < SHORT * len(dummies.keys)
+        return dummies if is_short and dummies.columns.names else None
+
+    def _context(
+        self, data: Dataset, columns: Columns, seed: int, method: methods.Method
+    ) -> Context | PanelContext:
+        curves = self._curves
+        if isinstance(curves, WithEffects):
+            context = fixed_effects.absorbed_context(data, columns, self._taus, seed)
+            coded = columns.absorption.coefficients(self._design.absorbed, curves.effects)
+            return replace(context, coefficients=np.hstack([curves.params, coded]))
+        dummies = self._dummies(data, columns, method)
+        if dummies and (found := fixed_effects.dummies_context(dummies, self._taus, seed)):
+            return replace(found, coefficients=curves.params[:, dummies.places])
+        return super()._context(data, columns, seed, method)
+
+    @property
+    def _cannot_absorb(self) -> str | None:
+        if self.smoothing is not None:
+            return "A fit with smoothing"
+        return None if self.solver == "auto" else f"solver={self.solver!r}"
 
     @property
     def _is_smooth(self) -> bool:

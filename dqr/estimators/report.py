@@ -18,6 +18,7 @@ class Summary:
     facts: dict[str, str]
     table: pd.DataFrame
     warnings: Sequence[str] = ()
+    hidden: Sequence[str] = ()  # terms that are not printed
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each quantile and term."""
@@ -27,7 +28,8 @@ class Summary:
         width = max(map(len, self.facts))
         facts = [f"{name:<{width}}  {value}" for name, value in self.facts.items()]
         warnings = [fill(f"Warning: {each}", 100, subsequent_indent="  ") for each in self.warnings]
-        parts = [self.title, "\n".join(facts), self._shown().to_string(), "\n".join(warnings)]
+        table = "" if (shown := self._shown()).empty else shown.to_string()
+        parts = [self.title, "\n".join(facts), table, "\n".join(warnings)]
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
@@ -38,13 +40,16 @@ class Summary:
         return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{self._shown().to_html()}{warnings}"
 
     def _shown(self) -> pd.DataFrame:
-        numbers, terms = self.table.loc[:, "estimate":], list(self.table["term"])
+        table = self.table[~self.table["term"].isin(self.hidden)]
+        numbers, terms = table.loc[:, "estimate":], list(table["term"])
+        if not terms:
+            return pd.DataFrame()
         text = numbers.map("{:.6g}".format).rename(columns=_HEADINGS)
         if "pvalue" in numbers:
             text["p"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in numbers["pvalue"]]
         if "quantile" not in self.table:
             return text.set_axis(terms)
-        labels = self.table["quantile"].map(quantile_label)
+        labels = table["quantile"].map(quantile_label)
         if "stderr" in numbers:
             return text.set_axis(pd.MultiIndex.from_arrays([list(labels), terms]))
         # Estimates alone read best with the quantiles side by side.

@@ -109,7 +109,8 @@ class RobustRegression(InferringEstimator):
         if self.loss == "rank":
             _check_intercept(columns.intercept)
 
-        problems, sample, step = self._pose(data, columns, median, exact.TOL, seed, self.dither)
+        step = self._prepare(data, columns, seed, self.dither)
+        problems, sample = self._pose(data, columns, median, exact.TOL, seed)
         summary, (starts, _) = problems[0].summary, exact.begin(problems, sample)
         scales = widths.for_scale(self.scale, data, columns, starts[0])
         if self.loss == "rank":

@@ -189,7 +189,7 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
         places: list[int],
     ) -> tuple[list[int], Trials, int]:
         """Trials of candidates that share a design, the order that they are in, and the passes."""
-        with models[places[0]]._training_data(inputs) as (data, _, columns):
+        with models[places[0]]._training_data(inputs, type(self).__name__) as (data, _, columns):
             n_rows, n_bytes = count_rows(data)
             if not n_rows:
                 raise no_rows_error(0)

@@ -10,13 +10,14 @@ If the model fits a cluster's own level, as with a dummy for it, a shift of the 
 residual. A coefficient that is exposed to such clusters has an error that no method can see.
 """
 
+from collections.abc import Callable
 from functools import partial
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dqr.engine.dataset import add_all
+from dqr.engine.dataset import Dataset, add_all
 from dqr.inference.context import Context
 from dqr.inference.methods import most_clustered_terms
 from dqr.passes.cluster_scores import WAYS, ClusterSums, deal_clusters, join_clusters
@@ -45,13 +46,34 @@ def measure(context: Context, slopes: ByRow, gram: Floats, n_pieces: Floats) -> 
     found = [_sums(context, slopes, join, *each) for each in zip(WAYS, n_pieces, strict=False)]
 
     meat = None
-    if outer:  # for two ways, by inclusion and exclusion (Cameron, Gelbach and Miller, 2011)
-        parts = [sums.outer * (sums.n_clusters / max(sums.n_clusters - 1, 1)) for sums in found]
-        meat = parts[0] + parts[1] - parts[2] if len(parts) > 1 else parts[0]
+    if outer:
+        meat = meat_of([(sums.outer, sums.n_clusters) for sums in found])
     ways = found[:2]
     effective = np.min([_effective(sums) for sums in ways], axis=0)
     hidden = np.any([sums.hidden > _MOST_HIDDEN * sums.squares[-1] for sums in ways], axis=0)
     return Clusters([sums.n_clusters for sums in ways], meat, effective, hidden)
+
+
+def meat_of(ways: list[tuple[Floats, int]]) -> Floats:
+    """From each way's sum of its scores' outer products, and its number of clusters.
+
+    Two ways go by inclusion and exclusion (Cameron, Gelbach and Miller, 2011).
+    """
+    parts = [outer * (count / max(count - 1, 1)) for outer, count in ways]
+    return parts[0] + parts[1] - parts[2] if len(parts) > 1 else parts[0]
+
+
+def by_cluster[T](
+    data: Dataset, deal: Callable[..., Any], join: Callable[..., T], n_bytes: float
+) -> T:
+    """The sum of `join` over the shards that `deal` makes, which hold so many bytes in all."""
+    n_shards = ceil(n_bytes / _SHARD_BYTES)
+    # Sums that would not fit beside the blocks are taken in several passes.
+    n_rounds = min(int(n_bytes // data.shuffle_room) + 1, n_shards)
+    rounds = (range(first, n_shards, n_rounds) for first in range(n_rounds))
+    return add_all(
+        data.reduce_by_key(partial(deal, shards=each), len(each), join) for each in rounds
+    )
 
 
 def _effective(sums: ClusterSums) -> Floats:
@@ -65,11 +87,5 @@ def _sums(
 ) -> ClusterSums:
     data, basis = context.data, context.summary.basis.matrix
     n_bytes = 8 * n_pieces * (2 + (len(context.taus) + 1) * basis.shape[1])
-    n_shards = ceil(n_bytes / _SHARD_BYTES)
-    # Sums that would not fit beside the blocks are taken in several passes.
-    n_rounds = min(int(n_bytes // data.shuffle_room) + 1, n_shards)
     deal = partial(deal_clusters, way=way, slopes=slopes, basis=basis)
-    rounds = (range(first, n_shards, n_rounds) for first in range(n_rounds))
-    return add_all(
-        data.reduce_by_key(partial(deal, shards=each), len(each), join) for each in rounds
-    )
+    return by_cluster(data, deal, join, n_bytes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dqr.engine.dataset import Dataset
 from dqr.losses import Smooth, select
+from dqr.passes.moments import Moments
 from dqr.solvers.sample import Sample
 from dqr.solvers.smooth.descent import Scales
 from dqr.solvers.smooth.newton import is_narrow
@@ -24,6 +25,10 @@ class Context:
     seed: int
     loss: Smooth | None = None  # None for the check loss
     warnings: list[str] = field(default_factory=list)  # for the user, a sentence or two each
+
+    @property
+    def moments(self) -> Moments:
+        return self.summary.moments
 
     @property
     def n_observations(self) -> float:

@@ -35,6 +35,7 @@ class Covariance(NamedTuple):
     n_observations: float | None = None
     facts: dict[str, str] = {}  # further lines of the summary  # noqa: RUF012
     warnings: tuple[str, ...] = ()
+    shift: Floats | float = 0.0  # by quantile and column, as in `Estimates`
 
     @classmethod
     def of(cls, method: str, factors: Floats, mix: Floats, context: Context) -> Self:
@@ -94,6 +95,7 @@ class Covariance(NamedTuple):
             None if deviations is None else deviations.reshape(len(deviations), -1),
             np.broadcast_to(self.rounding, params.shape).ravel(),
             np.broadcast_to(self.resolution, params.shape).ravel(),
+            np.broadcast_to(self.shift, params.shape).ravel(),
         )
 
     def combinations(self, params: Floats, weights: Floats, offsets: Floats | float) -> Estimates:
@@ -109,6 +111,7 @@ class Covariance(NamedTuple):
             None if each.deviations is None else each.deviations @ rows.T,
             np.abs(rows) @ each.rounding,
             (np.abs(rows) * each.resolution).max(axis=1),
+            rows @ each.shift,
         )
 
     def between(self, weights: Floats, others: Floats) -> Floats:
@@ -159,6 +162,10 @@ class Covariance(NamedTuple):
                 "use more replicates or clusters."
             )
         along = (misses / scales) @ vectors[:, -rank:]
+        if (shift := (sums.shift / scales) @ vectors[:, -rank:]).any():
+            # Of the points between the estimate and its correction, the nearest is tested.
+            weighted = shift / values[-rank:]
+            along += shift * np.clip(-(along @ weighted) / (shift @ weighted), 0.0, 1.0)
         statistic, df = float(along**2 @ (1 / values[-rank:])) / rank, float(self.df[used].min())
         if self.n_draws < np.inf:  # Hotelling's correction for an estimated covariance
             statistic *= (self.n_draws - rank) / (self.n_draws - 1)

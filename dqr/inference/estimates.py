@@ -72,6 +72,7 @@ class Estimates(NamedTuple):
     deviations: Floats | None  # of the replicates, which come first
     rounding: Floats  # estimates that are closer than this count as equal
     resolution: Floats  # for a rounded y, the least slope of a tail
+    shift: Floats  # to an estimate that is corrected for bias; intervals span both
 
     def multiples(self, tail: Floats | float) -> Floats:
         """That leave this chance on each side."""
@@ -84,6 +85,7 @@ class Estimates(NamedTuple):
         else:
             margins = Percentiles.of(self.deviations, self.resolution).at(multiples)
         ends = self.values + margins * [[-1], [1]] + 0 * self.stderr
+        ends += [np.minimum(self.shift, 0.0), np.maximum(self.shift, 0.0)]
         # The true quantile of a rounded y can be an end, which rounding must not shut out.
         return np.where(
             np.abs(ends) <= self.rounding, 0.0, ends + np.outer([-1, 1], self.rounding)
@@ -92,7 +94,8 @@ class Estimates(NamedTuple):
     @np.errstate(divide="ignore", invalid="ignore")
     def pvalues(self) -> Floats:
         """Two-sided, for each being zero."""
-        distances = np.maximum(np.abs(self.values) - self.rounding, 0.0)
+        towards_zero = np.maximum(-np.sign(self.values) * self.shift, 0.0)
+        distances = np.maximum(np.abs(self.values) - towards_zero - self.rounding, 0.0)
         if self.deviations is None:
             t = np.where(distances > 0, distances / self.stderr, 0.0)
         else:

@@ -112,9 +112,25 @@ def check_data(method: Method | None, columns: Columns, n_fits: int) -> None:
     """Refuse a method that does not suit this data, before the fit."""
     if columns.counted and is_block(method):
         raise ValueError("Rows with frequency weights have no order, so they form no blocks.")
+    if columns.absorption is not None:
+        check_panel(method, columns.counted)
     limit, n_params = most_clustered_terms(), n_fits * len(columns.names)
     if columns.clustered and isinstance(method, Sandwich) and n_params > limit:
         raise ValueError(
             f"A clustered sandwich can take {limit} terms over all quantiles, and this has "
             f"{n_params}. Use inference='auto', or raise 'dqr.memory.client'."
+        )
+
+
+def check_panel(method: Method | None, counted: bool) -> None:
+    """Refuse what has no counterpart with absorbed factors."""
+    is_weighted = isinstance(method, Bootstrap) and method.method == "weighted"
+    if not (is_weighted or method in (None, "auto", Sandwich())):
+        raise ValueError(
+            f"With absorbed factors, inference must be 'auto', 'sandwich' or a weighted bootstrap, "
+            f"not {method!r}."
+        )
+    if counted and method is not None:
+        raise ValueError(
+            "With absorbed factors, inference takes no frequency weights. Repeat the rows instead."
         )

@@ -28,7 +28,9 @@ from dqr.passes.sampling import near_rows
 from dqr.solvers import tuning
 from dqr.typing import Floats, Mask
 
-_MOST_TIED = 0.3  # rows on the fit, in standard errors of the count below it
+ROUNDED = "y is rounded too coarsely to have a density"
+TIED = "many rows lie exactly on the fit"
+MOST_TIED = 0.3  # rows on the fit, in standard errors of the count below it
 _MOST_NOISE = 0.1  # of a standard error, as a share of it
 _MOST_BIAS = 0.05  # the change in a standard error under half the window, beyond chance
 _FEWEST_CLUSTERS = 30  # effective ones
@@ -44,9 +46,9 @@ def to_the_response(evidence: Evidence) -> list[str]:
     n_tied = evidence.spread.n_tied - context.summary.basis.rank
     spread = np.sqrt(context.n_rows * context.taus * (1 - context.taus))
     if (np.maximum(widths, kinks) < context.y_spacing).any():
-        found.append("y is rounded too coarsely to have a density")
-    elif ((n_tied > _MOST_TIED * spread) & (kinks < widths)).any():
-        found.append("many rows lie exactly on the fit")
+        found.append(ROUNDED)
+    elif ((n_tied > MOST_TIED * spread) & (kinks < widths)).any():
+        found.append(TIED)
     return found
 
 

@@ -42,12 +42,22 @@ class Shard(NamedTuple):
     ids: Array
     sums: Floats  # by cluster: the sum of w slope z for each fit, then of w z, then of w
 
+    @classmethod
+    def joined(cls, pieces: Sequence[Shard]) -> Shard:
+        """With each cluster once."""
+        ids, places = np.unique(np.concatenate([each.ids for each in pieces]), return_inverse=True)
+        sums, start = np.zeros((len(ids), pieces[0].sums.shape[1])), 0
+        for piece in pieces:
+            np.add.at(sums, places[start : (start := start + len(piece.ids))], piece.sums)
+        return cls(ids, sums)
+
 
 def deal_clusters(
-    block: Block, way: str, slopes: ByRow, basis: Floats, shards: range
+    block: Block, way: str, slopes: ByRow | None, basis: Floats, shards: range
 ) -> Sequence[Shard]:
     """The block's clusters, dealt into `shards.stop` shards, of which `shards` are wanted."""
-    xp, n_factors, p = namespace(block.y), len(slopes.params) + 1, block.X.n_columns
+    xp, p = namespace(block.y), block.X.n_columns
+    n_factors = 1 if slopes is None else len(slopes.params) + 1
     block = block.with_vectors(groups=cluster_ids(block, way))
     # Sorted by cluster, a sum is a difference of running totals, which any array library has.
     order = xp.argsort(block.groups, stable=False)
@@ -56,7 +66,8 @@ def deal_clusters(
     step = tile_entries(block.y) // p + 256  # rows copied at a time
     pieces = (order[i : min(i + step, block.n_rows)] for i in range(0, block.n_rows, step))
     for _, tile in (each for rows in pieces for each in block.take(rows).tiles(n_factors * p)):
-        factors = xp.concat([slopes.of(tile), xp.ones_like(tile.y)[None, :]])
+        factors = xp.ones_like(tile.y)[None, :]
+        factors = factors if slopes is None else xp.concat([slopes.of(tile), factors])
         rows = xp.concat([scaled_rows(tile, factors, matrix), tile.weights()[:, None]], axis=1)
         last = xp.concat([tile.groups[1:] != tile.groups[:-1], asarray_like([True], tile.y)])
         ends = xp.nonzero(last)[0]
@@ -85,10 +96,7 @@ def join_clusters(
 
     `basis` is scaled so that the rows, were each a cluster, would have a total exposure of 1.
     """
-    ids, places = np.unique(np.concatenate([piece.ids for piece in pieces]), return_inverse=True)
-    sums, start, rank = np.zeros((len(ids), pieces[0].sums.shape[1])), 0, len(inverse)
-    for piece in pieces:
-        np.add.at(sums, places[start : (start := start + len(piece.ids))], piece.sums)
+    (ids, sums), rank = Shard.joined(pieces), len(inverse)
     scores, totals, weights = sums[:, : -rank - 1], sums[:, -rank - 1 : -1], sums[:, -1]
     by_fit = sums[:, :-1].reshape(len(ids), sums.shape[1] // rank, rank)
     squares = (by_fit @ (inverse @ basis.T)) ** 2

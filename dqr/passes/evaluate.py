@@ -30,6 +30,20 @@ class Linear(NamedTuple):
         return X.matvec(asarray_like(self.params, like))
 
 
+class WithEffects(NamedTuple):
+    """For a matrix whose last forms are the codes of the absorbed factors."""
+
+    params: Floats
+    effects: tuple[Floats, ...]  # by factor, with a row for each fit
+
+    def predict(self, X: Matrix, like: Array) -> Array:
+        first = len(X.forms) - len(self.effects)
+        values = X._replace(forms=X.forms[:first]).matvec(asarray_like(self.params, like))
+        for form, effects in zip(X.forms[first:], self.effects, strict=True):
+            values += form.matvec(asarray_like(effects, like))
+        return values
+
+
 @np.errstate(all="ignore")
 def total_loss(block: Block, curves: Curves, loss: Any, names: Sequence[str]) -> Sequence[Floats]:
     """Each fit's summed loss, and the sum of the weights."""

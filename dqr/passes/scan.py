@@ -101,7 +101,7 @@ def scan(
     centres = np.array([request.centre for request in requests])
     widths = np.array([request.width for request in requests], dtype=float)
     # Timed on a CPU: from these sizes on, BLAS gains more than a second read of a tile costs.
-    is_product = len(requests) >= 8 and sum(form.cost for form in block.X.forms) >= 80
+    is_product = len(requests) >= 8 and block.X.cost >= 80
     sweep = fused.scan if fused.serves(block.X, block.y) and not is_product else _scan_by_arrays
     x_below, by_side, near = sweep(block, centres, widths)
     return list(map(Sides, x_below, *by_side.T, strict=True)), near

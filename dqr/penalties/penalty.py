@@ -43,6 +43,10 @@ class Penalty(NamedTuple):
         arrays = {k: v[columns] for k, v in self._asdict().items() if isinstance(v, np.ndarray)}
         return self._replace(**arrays)  # type: ignore[arg-type]
 
+    def times(self, share: float) -> Self:
+        """For a loss that is summed over this share of the rows."""
+        return self._replace(strengths=share * self.strengths, ridge=share * self.ridge)
+
     def totals(self, values: Floats) -> Floats:
         """For each column, the sum over its group."""
         if self.groups is None:

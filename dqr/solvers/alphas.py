@@ -52,7 +52,7 @@ def entry_alphas(
         squares = np.where(squares > 1e-10 * offsets, squares, summary.sd**2 * pilot.weight)
         sizes = summary.sd * np.sqrt(moments.weight_squares / squares)
         gradients = 2 * np.sqrt(taus * (1 - taus))[:, None, None] * gradients * sizes
-    entries = np.array([[_kkt_ratios(unit, descent) for descent in draws] for draws in gradients])
+    entries = np.array([[kkt_ratios(unit, descent) for descent in draws] for draws in gradients])
     return entries * np.reshape(shrinkage, (-1, 1, 1))
 
 
@@ -88,9 +88,9 @@ def largest_alpha(
         for params, tau in zip(flat, taus, strict=True)
     ]
     answers = data.reduce_rows(partial(Reweight.answer, requests=requests))
-    ratios = [_kkt_ratios(unit, summary.centred(each.gradient)) for each in answers]
+    ratios = [kkt_ratios(unit, summary.centred(each.gradient)) for each in answers]
     return float(np.max(ratios, initial=0.0))
 
 
-def _kkt_ratios(unit: Penalty, gradient: Floats) -> Floats:
+def kkt_ratios(unit: Penalty, gradient: Floats) -> Floats:
     return unit.kkt_ratio(gradient)[unit.strengths > 0]

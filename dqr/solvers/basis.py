@@ -56,7 +56,7 @@ def find_basis(X: Floats, w: Floats, intercept: bool) -> Basis:
     # A Gram matrix squares the condition number, so it settles only the clear cases.
     if failed or (np.diag(R) ** 2 < 1e-7 * squares).any():
         size = np.sqrt(np.abs(np.diag(gram)) + total * mean**2)
-        R, kept, null_space = _eliminate(np.asarray(np.linalg.qr(centred().T, mode="r")), size)
+        R, kept, null_space = eliminate(np.asarray(np.linalg.qr(centred().T, mode="r")), size)
 
     matrix = np.zeros((p, len(kept)))
     if len(kept):
@@ -82,7 +82,7 @@ def complete_basis(X: Floats, w: Floats, mean: Floats, sd: Floats) -> Basis:
     return Basis(matrix, np.empty(0, np.intp), np.empty((0, len(sd))))
 
 
-def _eliminate(columns: Floats, size: Floats) -> tuple[Floats, Indices, Floats]:
+def eliminate(columns: Floats, size: Floats) -> tuple[Floats, Indices, Floats]:
     """Gram-Schmidt in the given order, passing over columns that add only rounding.
 
     `size` holds the columns' norms before centring, which is what their rounding scales with.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,16 +19,24 @@ from dqr.solvers.pilot import Pilot, draw_pilots
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.quantiles import weighted_median
 from dqr.solvers.smooth import newton, proximal_newton
-from dqr.solvers.summary import Columns, summarise
+from dqr.solvers.summary import Columns, DataSummary, summarise
 from dqr.typing import Floats, Indices
 
 _ADAPTIVE_EPS = 1e-6
 _SD_PER_MAD = 1.482602218505602
 
 
-class _Response(NamedTuple):
+class Response(NamedTuple):
     y: Floats  # all of it, or a million rows
     scale: float
+
+    @classmethod
+    def of(cls, y: Floats, w: Floats) -> Self:
+        """The scale is the median absolute deviation as a standard deviation, without zeros."""
+        sizes = np.abs(y - weighted_median(y, w))
+        if not (moved := sizes > 0).any():
+            return cls(y, float(abs(y[0])) or 1.0)
+        return cls(y, _SD_PER_MAD * weighted_median(sizes[moved], w[moved]))
 
 
 class Settings(NamedTuple):
@@ -58,10 +66,16 @@ class Settings(NamedTuple):
 class Fitter:
     """It measures what the penalty needs of the data once, and only if it is needed."""
 
-    def __init__(self, data: Dataset, columns: Columns, settings: Settings) -> None:
-        self._data, self._columns, self._settings = data, columns, settings
+    def __init__(
+        self,
+        data: Dataset,
+        columns: Columns,
+        settings: Settings,
+        summary: DataSummary | None = None,
+    ) -> None:
+        self.data, self.columns, self._settings = data, columns, settings
         self._solved: dict[tuple[int, float], Solution] = {}  # while choosing alpha, by quantile
-        self.summary = summarise(data, columns)
+        self.summary = summarise(data, columns) if summary is None else summary
 
     def solve(
         self, alphas: Floats, starts: Floats | None = None
@@ -70,7 +84,7 @@ class Fitter:
 
         `alphas` has a column for each quantile, and `starts` a row for each fit.
         """
-        data, settings = self._data, self._settings
+        data, settings = self.data, self._settings
         pairs = [pair for row in alphas.tolist() for pair in enumerate(row)]
         problems = [self._problem(k, self.families[k], alpha) for k, alpha in pairs]
         if starts is not None:
@@ -108,18 +122,21 @@ class Fitter:
 
     def grid(self, n_alphas: int) -> Floats:
         """From a fit with no slopes, or nearly, down to one with too many."""
-        n, taus = self.summary.n_effective, self._settings.taus
+        n = self.summary.n_effective
         if not self._settings.l1_ratio:
             unit = 1.0 if self._settings.standardize else self._ridge_unit
             return unit * np.geomspace(10, 1e-3 / n, n_alphas)
+        depth = 0.05 if n < len(self.summary.mean) else min(0.01, n**-0.5)
+        depth **= 2 if self._settings.penalty == "adaptive_l1" else 1
+        return 1.05 * (self._largest_alpha() or 1.0) * np.geomspace(1, depth, n_alphas)
+
+    def _largest_alpha(self) -> float:
+        taus = self._settings.taus
         flat = np.array([self._flat(tau) for tau in taus])
-        top = max(
-            largest_alpha(self._data, self.summary, family.at(1.0), taus[[k]], flat[[k]])
+        return max(
+            largest_alpha(self.data, self.summary, family.at(1.0), taus[[k]], flat[[k]])
             for k, family in enumerate(self.families)
         )
-        depth = 0.05 if n < len(flat[0]) else min(0.01, n**-0.5)
-        depth **= 2 if self._settings.penalty == "adaptive_l1" else 1
-        return 1.05 * (top or 1.0) * np.geomspace(1, depth, n_alphas)
 
     @cached_property
     def families(self) -> list[Family]:
@@ -157,7 +174,7 @@ class Fitter:
     def _least_risk(self) -> Floats:
         settings, summary = self._settings, self.summary
         wanted = rows_needed(settings.taus, len(summary.mean))
-        pilots = draw_pilots(self._data, self._columns, summary, wanted, settings.seed)
+        pilots = draw_pilots(self.data, self.columns, summary, wanted, settings.seed)
         sizes, alphas = (summary.sd / self._family.scales)[settings.weights > 0], []
         has_ridge = bool(self._family.at(1.0).ridge.any())
         for k, (pilot, entries) in enumerate(zip(pilots, self._entries(), strict=True)):
@@ -170,20 +187,15 @@ class Fitter:
 
     def _entries(self) -> Floats:
         unit, settings = self._family.at(1.0), self._settings
-        return entry_alphas(self._data, self.summary, unit, settings.taus, settings.seed)
+        return entry_alphas(self.data, self.summary, unit, settings.taus, settings.seed)
 
     @cached_property
-    def _response(self) -> _Response:
-        """The scale is the median absolute deviation as a standard deviation, without zeros."""
+    def _response(self) -> Response:
         rows = pilot_rows(
             self.summary.moments.n_rows, tuning.RESPONSE_PILOT_ROWS, self._settings.seed
         )
-        block = join_blocks(collect(self._data, rows, np.arange(0)))
-        y, w = block.y, block.weights()
-        sizes = np.abs(y - weighted_median(y, w))
-        if not (moved := sizes > 0).any():
-            return _Response(y, float(abs(y[0])) or 1.0)
-        return _Response(y, _SD_PER_MAD * weighted_median(sizes[moved], w[moved]))
+        block = join_blocks(collect(self.data, rows, np.arange(0)))
+        return Response.of(block.y, block.weights())
 
     @property
     def _ridge_unit(self) -> float:
@@ -213,7 +225,7 @@ class Fitter:
     def _exactly(self, problems: Sequence[Problem]) -> list[Solution]:
         settings = self._settings
         max_iter = settings.max_iter if settings.ends_exactly else exact.MAX_ITER
-        return exact.solve(self._data, problems, max_iter) if problems else []
+        return exact.solve(self.data, problems, max_iter) if problems else []
 
     def _monitors(self, problems: Sequence[Problem], bounds: Sequence[Solution]) -> list[Monitor]:
         tol = self._settings.tol or classical.SOLVERS[self._settings.solver].tol

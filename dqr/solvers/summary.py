@@ -35,6 +35,7 @@ class Columns(NamedTuple):
     runs: Sequence[int] = ()  # how many columns each term has, after the intercept
     two_way: bool = False  # whether rows have a second kind of groups
     counted: bool = False  # whether the weights are frequencies
+    absorption: Any = None  # for a panel; see `dqr.data.panels`
 
 
 class DataSummary(NamedTuple):

@@ -114,6 +114,7 @@ def solves_sparse(n: int, p: int, stored_bytes: int) -> bool:
 _SPARSE_COLUMNS, _SPARSE_SHARE = 100, 0.1
 BLAS_COLUMNS = 48  # narrower matrices are quicker by our own loops, since BLAS first packs them
 COMPILED_COLUMNS = 160  # from here on, BLAS gains more than interpreting the driver costs
+THREADED_COLUMNS = 700  # from here on, a factorisation repays waking BLAS's threads
 
 # ---- Samples ------------------------------------------------------------------------------------
 
@@ -282,3 +283,37 @@ NEAR_KINK_ROWS = 300  # rows a column that the client retains under a narrow kin
 def hessian_rows(n: int, p: int, passes_are_cheap: bool, n_problems: int) -> float:
     """As many as cost less than the pass. The floor gives a step that is right to a tenth."""
     return max(n / (2.5 * p) if passes_are_cheap else n / n_problems, 100 * p)
+
+
+# ---- Panels -------------------------------------------------------------------------------------
+
+PROFILED_LEVELS = 100  # a factor's dummies are profiled from here on; timed on `levels`
+
+
+def pair_capacity(n_slopes: int, n_factors: int, n_problems: int) -> int:
+    """A pair brings two codes for each factor, and the interior point's vectors for two rows."""
+    return shared_capacity(n_slopes + 2 * n_factors + 8, n_problems, False)
+
+
+def panel_is_direct(n: int, n_slopes: int, n_coded: int, tail: float) -> bool:
+    """Whether to solve on all rows. With many coded columns, factorising costs more than rows."""
+    return n <= max(3 * panel_sample_rows(n, n_slopes + n_coded, tail, True), 400 * n_coded)
+
+
+def panel_sample_rows(n: int, p: int, tail: float, passes_are_cheap: bool) -> float:
+    """Timed on `panel` and `long-panel`, in memory and out of core."""
+    return 1000 + 10 * p / tail + (1 if passes_are_cheap else 8) * sqrt(n * p)
+
+
+def panel_affordable_rows(n: int, p: int, passes_are_cheap: bool) -> float:
+    """Pairs that cost about as much to solve as one more pass."""
+    return 2000 + 100 * p + n / (200 if passes_are_cheap else 100)
+
+
+def panels_at_once(n: int, n_slopes: int, n_coded: int) -> int:
+    """Refits that can share the client, each with room for its matrices and its widest pass."""
+    p = max(n_slopes + n_coded, 1)
+    rows = (
+        n if panel_is_direct(n, n_slopes, n_coded, 0.5) else 8 * panel_affordable_rows(n, p, False)
+    )
+    return int(min(pair_capacity(n_slopes, 2, 1) / rows, hessians_at_once(p)))

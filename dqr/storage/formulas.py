@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from dqr.data.absorbed import Absorbed, Combination
 from dqr.data.formula.expressions import Expression, State
 from dqr.data.formula.terms import Built, Interaction, Product, Response
 from dqr.storage.codec import Codec, Fields
@@ -59,5 +60,18 @@ def _response(code: str, is_column: bool, state: State, columns: tuple[str, ...]
     return Response(expression, state, columns)
 
 
+def _absorbed_fields(factor: Absorbed) -> Fields:
+    expressions = [each._asdict() for each in factor.combination.expressions]
+    return {"expressions": expressions, "levels": factor.levels}
+
+
+def _absorbed(expressions: list[Fields], levels: pd.DataFrame) -> Absorbed:
+    combination = Combination(tuple(Expression(**fields) for fields in expressions))
+    for expression in combination.expressions:
+        expression.check_listed()
+    return Absorbed.of(combination, levels)
+
+
+ABSORBED = Codec(Absorbed, _absorbed_fields, _absorbed)
 FORMULA_TERMS = Codec(Built, _built_fields, _built)
 RESPONSE = Codec(Response, _response_fields, _response)

@@ -13,10 +13,10 @@ from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
 from dqr.kernel.features import ExtraVariance, KernelCurves, Nystrom
 from dqr.losses import Check
-from dqr.passes.evaluate import Linear
+from dqr.passes.evaluate import Linear, WithEffects
 from dqr.storage.codec import Codec, record
 from dqr.storage.fitted_models import ESTIMATOR
-from dqr.storage.formulas import FORMULA_TERMS, RESPONSE
+from dqr.storage.formulas import ABSORBED, FORMULA_TERMS, RESPONSE
 from dqr.storage.values import VALUES
 
 CODECS: dict[str, Codec] = {
@@ -35,8 +35,10 @@ CODECS: dict[str, Codec] = {
     "factor": record(Factor),
     "formula terms": FORMULA_TERMS,
     "response": RESPONSE,
+    "absorbed": ABSORBED,
     # Fits
     "linear": record(Linear),
+    "with effects": record(WithEffects),
     "kernel curves": record(KernelCurves),
     "extra variance": record(ExtraVariance),
     "nystrom": record(Nystrom),

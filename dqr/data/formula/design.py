@@ -13,8 +13,8 @@ from formulaic.parser.types import Term as ParsedTerm
 
 from dqr.data.designs import Design, Factor, Numbers, Term
 from dqr.data.formula.evaluation import Labels, evaluate, evaluate_part, operation
-from dqr.data.formula.expressions import Expression, State, columns_read, expressions_of
 from dqr.data.formula.formulaic_internals import products_of, spans_intercept
+from dqr.data.formula.expressions import Expression, State, columns_read, expressions_of
 from dqr.data.formula.parsing import Formula
 from dqr.data.formula.statistics import gather_statistics, transform_state
 from dqr.data.formula.terms import (
@@ -25,7 +25,7 @@ from dqr.data.formula.terms import (
     column_names,
     product_names,
 )
-from dqr.data.levels import Levels, holds_text, is_categorical
+from dqr.data.levels import Levels, check_levels, holds_text, is_categorical
 from dqr.engine.dataset import Dataset
 
 # Lazy input with more rows than this has its knots placed from a sample of this size.
@@ -47,7 +47,7 @@ def formula_design(
         return Design((Numbers(columns),), intercept, columns, response)
 
     rows, state, found = _learn(data, formula, example, max_levels)
-    for expression in formula.expressions:
+    for expression in formula.of_slopes:
         _refuse_confused_flags(expression, rows, state)
     values = {each: evaluate(each, rows, state) for each in expressions}
     # Joining the rows of partitions with different categories has made those plain values.
@@ -57,6 +57,7 @@ def formula_design(
         for each, labels in values.items()
         if isinstance(labels, Labels)
     }
+    check_levels({each.code: len(own) for each, own in levels.items()}, max_levels)
     interactions = _interactions(formula.terms, values, levels, check_width)
     terms = tuple(_terms(interactions, state, levels, rows[list(columns)]))
     return Design(terms, intercept, columns, response._replace(state=state))
@@ -65,10 +66,10 @@ def formula_design(
 def _is_just_numbers(formula: Formula, example: pd.DataFrame) -> bool:
     """Whether it only lists numeric columns, so that there is nothing to learn or to build."""
     factors = [term.factors for term in formula.terms if term != "1"]
-    if not factors or max(map(len, factors)) > 1 or len(factors) + 1 != len(formula.expressions):
+    if not factors or max(map(len, factors)) > 1 or len(factors) + 1 != len(formula.of_slopes):
         return False
     kinds = {name: dtype.kind for name, dtype in example.dtypes.items()}
-    return all(each.is_column and kinds[each.code] in "iuf" for each in formula.expressions)
+    return all(each.is_column and kinds[each.code] in "iuf" for each in formula.of_slopes)
 
 
 def _learn(
@@ -93,8 +94,8 @@ def _learn(
         # Made-up rows may all lie outside its domain, which would hide what it gives.
         return isinstance(values, Labels) or (isinstance(values, pd.Series) and not values.count())
 
-    learners = [each for each in formula.expressions if each.learnt_calls]
-    others = [each for each in formula.expressions if not each.learnt_calls]
+    learners = [each for each in formula.of_slopes if each.learnt_calls]
+    others = [each for each in formula.of_slopes if not each.learnt_calls]
     maybe_factors = list(filter(needs_real_rows, others))
     if not (learners or maybe_factors):
         return made_up, {}, {}

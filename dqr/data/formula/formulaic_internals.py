@@ -34,6 +34,10 @@ def python_tokens(text: str) -> list[str]:
     return [token.token for token in tokenize(text) if token.kind is Token.Kind.PYTHON]
 
 
+def has_bar(text: str) -> bool:
+    return any(each.kind is Token.Kind.OPERATOR and "|" in each.token for each in tokenize(text))
+
+
 def parse_formula(text: str, dot: list[str]) -> Any:
     return formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": dot})
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Term
+from formulaic.parser.types import Factor, Term
 
 from dqr.data.formula import formulaic_internals, rowwise
 from dqr.data.formula.evaluation import fills_missing
@@ -19,10 +19,24 @@ class Formula(NamedTuple):
     response: Expression
     terms: list[Term]
     columns: tuple[str, ...]  # all that it reads, the response's included
+    absorbed: tuple[Term, ...] = ()  # those after "|"
+
+    @property
+    def of_slopes(self) -> list[Expression]:
+        """The expressions before any "|", the response's included."""
+        return [self.response, *expressions_of(self.terms)]
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.response, *expressions_of(self.terms)]
+        return [*self.of_slopes, *expressions_of(self.absorbed)]
+
+    def absorbing(self, code: str) -> Formula | None:
+        """With a factor moved after the "|", if it is a term of its own and in no other."""
+        terms = [term for term in self.terms if code in [each.expr for each in term.factors]]
+        if len(terms) != 1 or len(terms[0].factors) != 1:
+            return None
+        others = _with_intercept([term for term in self.terms if term not in terms])
+        return self._replace(terms=others, absorbed=(*self.absorbed, *terms))
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -46,21 +60,30 @@ class Formula(NamedTuple):
                 hint = " Put a chain of methods inside I(), as in I(x.fillna(0).clip(0))."
             raise ValueError(f"Cannot read the formula {text!r}: {reason}{hint}") from None
         lhs, rhs = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-        if isinstance(lhs, tuple) or isinstance(rhs, tuple):
-            raise ValueError("'|' is not supported in formulas. Add factors with '+'.")
+        if isinstance(lhs, tuple) or (isinstance(rhs, tuple) and len(rhs) > 2):
+            raise ValueError(
+                "A formula takes one '|', before the absorbed factors, as in 'y ~ x | firm + year'. "
+                "dqr has no instrumental variables."
+            )
+        rhs, absorbed = rhs if isinstance(rhs, tuple) else (rhs, ())
+        if absorbed != () and not (absorbed := tuple(term for term in absorbed if term != "1")):
+            raise ValueError(f"The formula {text!r} names no factor after its '|'.")
         if lhs is None or rhs is None or len(lhs) != 1 or len(lhs[0].factors) != 1:
             raise ValueError(f"The formula needs one response, as in 'y ~ x', but is {text!r}.")
         if re.search(r"[*^:]", text):
             _refuse_lost_powers(text, dot)
 
         terms = [term for term in rhs if intercept or term != "1"]
-        response = Expression.of(lhs[0].factors[0])
-        expressions, names = [response, *expressions_of(terms)], set(available)
+        response, names = Expression.of(lhs[0].factors[0]), set(available)
+        if absorbed:
+            terms = _with_intercept([term for term in terms if term not in absorbed])
+            _refuse_learning(expressions_of(absorbed))
+        expressions = [response, *expressions_of([*terms, *absorbed])]
         columns = columns_read(expressions, names)
         for expression in expressions:
             expression.check_row_wise(names)
             _refuse_false_friends(expression, names)
-        return cls(response, terms, columns)
+        return cls(response, terms, columns, absorbed)
 
 
 def check_formula(text: str) -> None:
@@ -69,6 +92,17 @@ def check_formula(text: str) -> None:
         raise ValueError("In a formula, write R's as.factor() as C().")
     for code in formulaic_internals.python_tokens(text):
         Expression(code, is_column=False).check_listed()
+
+
+def _with_intercept(terms: list[Term]) -> list[Term]:
+    """Absorbed effects span the intercept, so other factors are coded as if there were one."""
+    return terms if "1" in terms else [Term([Factor("1", eval_method="literal")]), *terms]
+
+
+def _refuse_learning(absorbed: list[Expression]) -> None:
+    for expression in absorbed:
+        if expression.learnt_calls:
+            raise ValueError(f"{expression.code!r} is no factor, so it cannot stand after the '|'.")
 
 
 def _refuse_lost_powers(text: str, dot: list[str]) -> None:

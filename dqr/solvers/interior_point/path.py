@@ -61,7 +61,7 @@ class Optimum(NamedTuple):
     fitted: Indices = _NO_ROWS  # without a penalty, the rows that define the vertex
 
 
-class _Path:
+class Path:
     def __init__(self, program: Program, mu: float, may_rejoin: bool) -> None:
         self.program, self.x = program, program.origin.copy()
         self.state = hinges.start(program.y, mu)
@@ -87,11 +87,11 @@ class _Path:
         return self._n_steps > before
 
 
-def _paths(program: Program, mu: float, target: float, floor: float) -> Iterator[_Path]:
+def paths(program: Program, mu: float, target: float, floor: float) -> Iterator[Path]:
     """Paths joined ever higher up, each followed down to `target` or as far as it goes."""
     program = program.packed()
     for boost in _BOOSTS:
-        path = _Path(program, boost * mu, may_rejoin=boost < _BOOSTS[-1])
+        path = Path(program, boost * mu, may_rejoin=boost < _BOOSTS[-1])
         path.follow(target, floor)
         if path.reached <= max(target, boost * mu / 2) or boost == _BOOSTS[-1]:
             yield path
@@ -99,7 +99,7 @@ def _paths(program: Program, mu: float, target: float, floor: float) -> Iterator
 
 def approach(program: Program, mu: float, mu_final: float) -> Floats:
     """A point near the optimum, with no exact zeros and no certificate."""
-    path = next(_paths(program, mu, mu_final, mu_final / 100))
+    path = next(paths(program, mu, mu_final, mu_final / 100))
     return path.x if np.isfinite(path.x).all() else program.origin
 
 
@@ -116,8 +116,7 @@ def minimise(program: Program, mu: float, goal: float) -> Optimum:
         first_check, final = 100 * enough, enough / (2000 if penalty.groups is None else 20)
 
     best = Optimum(program.origin, np.zeros(m), np.inf)
-    paths = _paths(program, max(mu, enough), first_check, final / 100)
-    for attempt, path in enumerate(paths):
+    for attempt, path in enumerate(paths(program, max(mu, enough), first_check, final / 100)):
         found = _at_a_vertex(path, final) if penalty is None else _polished(path, final, goal)
         best = found if found.gap < best.gap else best
         rounding = 1e-14 * m * float(np.abs(best.x - program.origin).max()) * (penalty is None)
@@ -126,7 +125,7 @@ def minimise(program: Program, mu: float, goal: float) -> Optimum:
     return best
 
 
-def _at_a_vertex(path: _Path, final: float) -> Optimum:
+def _at_a_vertex(path: Path, final: float) -> Optimum:
     Z, _, tau, *_ = path.program
     residuals = path.program.residuals(path.x)
     if not _is_feasible(Z, path.state[hinges.A], tau):
@@ -151,7 +150,7 @@ def _is_feasible(Z: Floats, a: Floats, tau: float) -> bool:
 
 
 @np.errstate(all="ignore")  # a breakdown shows in the gap
-def _polished(path: _Path, final: float, goal: float) -> Optimum:
+def _polished(path: Path, final: float, goal: float) -> Optimum:
     """The best of the last iterates, with exact zeros. The very last may have broken down."""
     Z, _, _, origin, penalty = path.program
     assert penalty is not None
@@ -163,10 +162,10 @@ def _polished(path: _Path, final: float, goal: float) -> Optimum:
         if (np.abs(gradient[free]) > rounding[free]).any():
             _restore_feasibility(Z[free], path.state, gradient[free])
             gradient = systems.rmatvec(Z, path.dual)
-        for x in _with_zeros(penalty, path.x, gradient, goal):
+        for x in with_zeros(penalty, path.x, gradient, goal):
             x = x if penalty.groups is None else _through_ties(path, x)
             gap = hinges.gap(path.state, path.program.residuals(x))
-            gap += _penalty_gap(penalty, x, gradient, rounding)
+            gap += penalty_gap(penalty, x, gradient, rounding)
             if gap < best.gap or (gap <= goal and is_final):
                 best = Optimum(x, path.dual, gap)
             if gap <= goal:
@@ -179,7 +178,7 @@ def _polished(path: _Path, final: float, goal: float) -> Optimum:
             return best
 
 
-def _through_ties(path: _Path, x: Floats) -> Floats:
+def _through_ties(path: Path, x: Floats) -> Floats:
     """Cones stop short of rounding, so move onto the tied rows, for later steps to see them so."""
     state, used = path.state, np.flatnonzero(x)
     weights = state[hinges.Q] * (np.minimum(state[hinges.A], state[hinges.S]) > 1e-5)
@@ -203,14 +202,14 @@ def _restore_feasibility(Z: Any, state: Floats, gradient: Floats) -> None:
         s += room * shares
 
 
-def _with_zeros(penalty: Penalty, x: Floats, gradient: Floats, goal: float) -> list[Floats]:
+def with_zeros(penalty: Penalty, x: Floats, gradient: Floats, goal: float) -> list[Floats]:
     """A group's penalty times its dual's slack is about mu, and the lesser of the two is a zero."""
     slack = np.maximum(1 - penalty.kkt_ratio(penalty.scales * gradient), 0.0)
     paid = np.where(penalty.strengths > 0, penalty.strengths * penalty.norms(x), np.inf)
     return [np.where(paid < goal * share, 0.0, x) for share in (100 * slack + 1e-4, slack / 100)]
 
 
-def _penalty_gap(penalty: Penalty, x: Floats, gradient: Floats, rounding: Floats) -> float:
+def penalty_gap(penalty: Penalty, x: Floats, gradient: Floats, rounding: Floats) -> float:
     """Fenchel's gap P(x) + P*(g) - g'x. It is infinite unless g is feasible, to within rounding."""
     strengths, ridge, share = penalty.strengths, penalty.ridge, 1 / penalty.totals(np.ones(len(x)))
     size, slope = penalty.norms(x), penalty.norms(gradient)

@@ -1,8 +1,9 @@
-"""The linear algebra of an interior-point step, for a dense Z or a SciPy CSC array.
+"""The linear algebra of an interior-point step, for a dense Z, a SciPy CSC array or a `System`.
 
 Each function also has a compiled form for a dense Z, which the compiled driver calls instead.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,30 @@ from scipy.linalg import lapack
 
 from dqr.compiling import compiled_as
 from dqr.engine.dataset import add_all, even_slices
-from dqr.engine.threads import thread_map
+from dqr.engine.threads import thread_map, threaded_blas
 from dqr.solvers import tuning
 from dqr.solvers.interior_point import linalg
 from dqr.typing import Floats, Indices
 
 
+class System(ABC):
+    """A Z that does its own linear algebra. Each step calls these methods in this order."""
+
+    @abstractmethod
+    def gram(self, weights: Floats) -> Floats: ...
+
+    @abstractmethod
+    def rmatvec(self, values: Floats) -> Floats: ...
+
+    @abstractmethod
+    def matvec(self, x: Floats) -> Floats: ...
+
+
 @compiled_as(linalg.weighted_gram)
 def gram(Z: Any, weights: Floats) -> Floats:
     """Z diag(weights) Z', or at least its lower triangle. The array may be a little larger."""
+    if isinstance(Z, System):
+        return Z.gram(weights)
     if scipy.sparse.issparse(Z):
         scaled = Z.copy()
         scaled.data *= np.repeat(weights, np.diff(Z.indptr))
@@ -38,7 +54,8 @@ def gram(Z: Any, weights: Floats) -> Floats:
 def factorise(A: Floats, p: int) -> None:
     """As `linalg.cholesky`. LAPACK is faster if p is large, but stops at a lost pivot."""
     if p >= tuning.COMPILED_COLUMNS:
-        U, failed = lapack.dpotrf(A[:p, :p].T, clean=False)
+        with threaded_blas(p >= tuning.THREADED_COLUMNS):
+            U, failed = lapack.dpotrf(A[:p, :p].T, clean=False)
         if not failed and (np.diag(U) ** 2 > linalg.LOST_PIVOT * np.diag(A)[:p]).all():
             A[:p, :p] = U.T
             A[range(p), range(p)] = 1 / np.diag(U)
@@ -49,12 +66,14 @@ def factorise(A: Floats, p: int) -> None:
 @compiled_as(linalg.combine_rows)
 def matvec(Z: Any, x: Floats, out: Floats) -> None:
     """The fitted values x @ Z."""
-    out[:] = x @ Z
+    out[:] = Z.matvec(x) if isinstance(Z, System) else x @ Z
 
 
 @compiled_as(linalg.dot_rows)
 def rmatvec(Z: Any, values: Floats) -> Floats:
     """Z @ values, for one value in each row of the regression."""
+    if isinstance(Z, System):
+        return Z.rmatvec(values)
     return np.dot(Z, values) if isinstance(Z, np.ndarray) else Z @ values
 
 

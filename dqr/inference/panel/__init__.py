@@ -1,0 +1,1 @@
+"""Errors for the slopes of a fit with fixed effects."""
