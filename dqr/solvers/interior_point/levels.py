@@ -10,7 +10,7 @@ import numpy as np
 from dqr.passes.panel.rows import PanelRows
 from dqr.solvers.interior_point import hinges, path, systems
 from dqr.solvers.interior_point.linalg import cholesky_solve
-from dqr.solvers.interior_point.path import Program
+from dqr.solvers.interior_point.path import Optimum, Program
 from dqr.typing import Floats
 
 _RIDGE = 1e-13  # of the diagonal, so that LAPACK meets no lost pivot where the optimum is flat
@@ -55,31 +55,29 @@ class LevelSystem(systems.System):
         return self.rows.runs.sums(self._weights * values) * self._inverses
 
 
-def minimise(program: Program, mu: float, goal: float) -> tuple[Floats, Floats, float]:
-    """The best x, its residuals and its gap. `program.Z` is a `LevelSystem`."""
-    enough, best = (
-        goal / (len(program.y) + len(program.origin)),
-        (program.origin, program.y, np.inf),
-    )
+def minimise(program: Program, mu: float, goal: float) -> tuple[Optimum, Floats]:
+    """With the residuals there. `program.Z` is a `LevelSystem`."""
+    enough = goal / (len(program.y) + len(program.origin))
+    best = Optimum(program.origin, 0 * program.y, np.inf), program.y
     for attempt, found in enumerate(path.paths(program, max(mu, enough), enough / 2, enough / 200)):
         for _ in range(_EXTRA_STEPS):
-            best = min(best, _certified(found, goal), key=lambda each: each[2])
-            if best[2] <= goal or not found.follow(0.0, enough / 200, most_steps=1):
+            best = min(best, _certified(found, goal), key=lambda each: each[0].gap)
+            if best[0].gap <= goal or not found.follow(0.0, enough / 200, most_steps=1):
                 break
-        if best[2] <= 4 * goal or attempt == 2:
+        if best[0].gap <= 4 * goal or attempt == 2:
             break
     return best
 
 
 @np.errstate(all="ignore")  # a breakdown shows in the gap
-def _certified(found: path.Path, goal: float) -> tuple[Floats, Floats, float]:
+def _certified(found: path.Path, goal: float) -> tuple[Optimum, Floats]:
     (Z, y, _, origin, penalty), state = found.program, found.state
     assert penalty is not None
     rows, runs, dual, sizes = Z.rows, Z.rows.runs, Z.w * found.dual, np.abs(Z.w)
     gradient, unbalanced = rows.rmatvec(dual) + Z.tilt, runs.sums(dual) + Z.level_tilts
     rounding = _FEASIBLE * rows._replace(dense=np.abs(rows.dense)).rmatvec(sizes)
     if not (np.abs(unbalanced) * runs.is_profiled <= _FEASIBLE * runs.sums(sizes)).all():
-        return origin, y, np.inf
+        return Optimum(origin, found.dual, np.inf), y
 
     # The driver keeps the residuals, and not the effects, which are what those leave to explain.
     fitted = y - state[hinges.V] + state[hinges.U]
@@ -99,4 +97,5 @@ def _certified(found: path.Path, goal: float) -> tuple[Floats, Floats, float]:
         for x, residuals in candidates
     ]
     best = int(np.argmin(np.maximum(np.nan_to_num(gaps, nan=np.inf), goal)))
-    return *candidates[best], gaps[best] if gaps[best] >= 0 else np.inf
+    (x, residuals), gap = candidates[best], gaps[best]
+    return Optimum(x, found.dual, gap if gap >= 0 else np.inf), residuals

@@ -27,7 +27,7 @@ from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.proximal import newton_step
 from dqr.typing import Floats
 
-MAX_ITER = 200  # the barrier takes about 40 passes
+MAX_ITER = 300  # the barrier takes 30 passes or more
 _MAX_NEWTON_PASSES = 6
 _MAX_FAILURES = 4  # with as many rows as the client holds
 _SAMPLE_TOL = 1e-4
@@ -112,7 +112,7 @@ def _near_pivots(
     summary, tau, params = problem.summary, problem.tau, solution.params
     n, p, capacity = summary.moments.n_rows, panel.rank, _capacity(panel, problem.n_problems)
     affordable = min(tuning.panel_affordable_rows(n, p, summary.passes_are_cheap), capacity / 2)
-    n_newton, n_failures, is_exact = _MAX_NEWTON_PASSES, 0, False
+    n_newton, n_failures, is_exact, scale = _MAX_NEWTON_PASSES, 0, False, 0.0
     while n_failures < _MAX_FAILURES:
         # After an exact step a pass only checks it, and so needs few rows.
         is_check = is_exact and problem.is_convex
@@ -122,8 +122,8 @@ def _near_pivots(
         objective, was_exact, is_exact = found.loss + problem.cost(params), is_exact, False
         sizes, noise = np.concatenate(found.sizes), summary.noise(params)
         if not solution.offer(params, objective):
-            n_failures += width == np.inf
-            params, width, n_newton = solution.params, 4 * width, 0
+            n_failures += width == np.inf or found.retained.limit < asked
+            params, width, n_newton = solution.params, max(4 * width, scale / 1e4), 0
             continue
         scale = float(np.quantile(sizes[sizes > noise], 0.75)) if (sizes > noise).any() else 0.0
         tolerance, solution.effects = problem.tolerance(params, objective, scale), found.effects
@@ -140,7 +140,7 @@ def _near_pivots(
         if n_newton and not was_exact and limit < np.inf and 2 * p < n_near < n / 2:
             n_newton, density = n_newton - 1, n_near / limit
             hessian = near.hessian(tau, limit, max(3 * limit, scale / 4))
-            ahead, moved = _newton_step(panel, problem, hessian, found.descent, params, n_near)
+            ahead, moved = _newton_step(panel, problem, hessian, found.descent, params, limit)
             crossed = density * moved / 2
             if tuning.active_rows(crossed, p) > n_near or n_near > 3 * affordable:
                 left = tuning.sign_changes_after_newton(crossed, n_near, p, n / summary.n_effective)
@@ -151,9 +151,8 @@ def _near_pivots(
                     params, width = ahead, min(size, capacity / 2) / density
                     continue
 
-        reach = 1e3 * max(sizes.max(), scale, noise) if limit == np.inf else max(3 * limit, noise)
-        box = reach * np.append(_spreads(panel), 1 + 2 * panel.rarity[panel.is_free])
-        step = near.solve(panel, problem, params, found.descent, box, tolerance / 4)
+        reach = max(1e3 * sizes.max() if limit == np.inf else 3 * limit, scale / 100, noise)
+        step = near.solve(panel, problem, params, found.descent, reach, scale, tolerance / 4)
         del near
         solution.gap = min(solution.gap, max(step.gain, 0.0) + step.gap)
         if solution.gap <= tolerance:
@@ -162,7 +161,7 @@ def _near_pivots(
         if step.gap < np.inf and (not was_exact or step.gain > 0):
             params, is_exact = step.params, True
         elif not is_check:
-            params, width = step.params, 4 * width
+            params, width = step.params, max(4 * width, scale / 1e4)
         n_newton = 0
         n_failures += not is_check and (limit < asked or (limit == np.inf and step.gap > tolerance))
         if 2 * n_near > n and n <= capacity:
@@ -171,14 +170,14 @@ def _near_pivots(
 
 
 def _newton_step(
-    panel: Panel, problem: Problem, hessian: Floats, descent: Floats, params: Floats, n_near: int
+    panel: Panel, problem: Problem, hessian: Floats, descent: Floats, params: Floats, width: float
 ) -> tuple[Floats, float]:
     """The next coefficients, and how far that typically moves a row of average leverage."""
     moments, p = panel.summary.moments, panel.n_slopes
     shares = (moments.sums[p:] / moments.weight)[panel.is_free]
-    variances = np.append(_spreads(panel) ** -2, shares)
-    # A little of the average curvature tames directions that few near rows see.
-    hessian += np.diag(variances * np.median(np.diag(hessian) / variances) * panel.rank / n_near)
+    variances = np.append(panel.units**-2, shares)
+    # The curvature of one more near row for each column tames directions that few rows see.
+    hessian += np.diag(variances * panel.rank * moments.weight / (moments.n_rows * 4 * width))
     if problem.penalty is None:
         x = np.linalg.solve(hessian, panel.gradient(descent))
         return params + panel.step(x), float(np.sqrt(x**2 @ variances))
@@ -188,12 +187,6 @@ def _newton_step(
         hessian, panel.gradient(descent), np.diag(1 / penalty.scales), params[used], penalty
     )
     return ahead, float(np.sqrt(x**2 @ variances))
-
-
-def _spreads(panel: Panel) -> Floats:
-    """The step in each of the basis's coordinates that typically moves the fit by 1."""
-    matrix, sd = panel.summary.basis.matrix, panel.summary.sd[: panel.n_slopes]
-    return np.ones(matrix.shape[1]) if panel.is_whitened else 1 / (np.diag(matrix) * sd)
 
 
 def _capacity(panel: Panel, n_problems: int) -> int:

@@ -77,10 +77,16 @@ class Subproblem(NamedTuple):
         problem: Problem,
         centre: Floats,
         descent: Floats,
-        box: Floats,
+        reach: float,
+        scale: float,
         goal: float,
     ) -> Step:
-        """`descent` is that of all rows, and `box` the longest step in each coordinate."""
+        """`descent` is that of all rows, and `scale` their typical residual.
+
+        In each coordinate, the box lets the step move a typical row's fit by `reach`.
+        """
+        units = np.append(panel.units, 1 + 2 * panel.rarity[panel.is_free])
+        box = reach * units
         rows, tau, m, p = self.rows, problem.tau, len(self.w), len(self.rows.dense)
         penalty, origin = _in_coordinates(panel, problem, centre)
         gradient, usual = panel.gradient(descent), typical_size(self.w, 0.0) or 1.0
@@ -99,8 +105,8 @@ class Subproblem(NamedTuple):
         )
         y = np.concatenate([self.w * self.residuals, steepness * box, steepness * box])
         Z = levels.LevelSystem(boxed, np.append(self.w, walls), *tilts)
-        scale = typical_size(y[:m], problem.summary.noise(centre) * usual) or usual * box.min()
-        x, after, gap = levels.minimise(Program(Z, y, tau, origin, penalty), 0.3 * scale, goal)
+        mu = 0.3 * (typical_size(y[:m], problem.summary.noise(centre) * usual) or usual * reach)
+        (x, dual, gap, _), after = levels.minimise(Program(Z, y, tau, origin, penalty), mu, goal)
 
         params = centre + panel.step(x - origin)
         if problem.penalty is not None:
@@ -108,7 +114,12 @@ class Subproblem(NamedTuple):
         excess = after[:m] @ (tau - (after[:m] < 0) - self.dual / self.w)
         gain = gradient @ (x - origin) - excess + penalty.value(origin / penalty.scales)
         gain -= penalty.value(x / penalty.scales)
-        return Step(params, float(gain), gap if (after[m:] > 1e-4 * y[m:]).all() else np.inf)
+        # What the walls leave of the gradient could lower the loss beyond them.
+        held_back = np.abs(np.subtract(*np.split(dual[m:], 2))) * steepness @ units
+        is_inside = (after[m:] > 1e-4 * y[m:]).all()
+        return Step(
+            params, float(gain), gap + max(reach, scale) * held_back if is_inside else np.inf
+        )
 
 
 def _in_coordinates(panel: Panel, problem: Problem, centre: Floats) -> tuple[Penalty, Floats]:

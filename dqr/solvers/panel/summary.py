@@ -46,6 +46,12 @@ class Panel(NamedTuple):
         shares = moments.sums[self.n_slopes :] / moments.weight
         return 0.5 / max(len(moments.sums), 1) / np.where(shares > 0, shares, np.inf)
 
+    @property
+    def units(self) -> Floats:
+        """The step in each of the basis's coordinates that typically moves the fit by 1."""
+        matrix, sd = self.summary.basis.matrix, self.summary.sd[: self.n_slopes]
+        return np.ones(matrix.shape[1]) if self.is_whitened else 1 / (np.diag(matrix) * sd)
+
     def step(self, x: Floats) -> Floats:
         """Coefficients, from the coordinates of the basis and the free coded columns."""
         basis, coded = self.summary.basis, np.zeros(len(self.is_free))
