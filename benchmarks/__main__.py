@@ -50,6 +50,7 @@ BENCHMARKS = {
     "start-up": start_up.run,
     **{name: partial(out_of_core.run, name) for name in out_of_core.WORKLOADS},
     "inference": out_of_core.inference,
+    "panel-out-of-core": panels.from_parquet,
     "penalised-out-of-core": penalised.out_of_core,
     "smooth-out-of-core": smooth.out_of_core,
     "kernel-out-of-core": kernel.out_of_core,

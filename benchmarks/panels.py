@@ -1,7 +1,9 @@
 """Fixed effects: beside quantreg's sparse solver, at the limits, and the coverage of "auto"."""
 
+import os
 import time
 import warnings
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import dqr
+from benchmarks import out_of_core
 from benchmarks.peers import best_time, in_r, verdict
 from benchmarks.workloads import panel
 
@@ -121,3 +124,37 @@ def coverage(n_sets=200, n_levels=2000):
             f"  {length:2} rows, tau {tau:4}: bias {estimates.mean() - truth:+.3f}, covers "
             f"{covered:.1%} {verdict('90%', covered >= 0.9)}, width {width:.2f}"
         )
+
+
+def _file(i, n_levels):
+    """Each level's rows are scattered over all the files."""
+    rng = np.random.default_rng([n_levels, i])
+    first, second = (rng.integers(count, size=out_of_core.FILE_ROWS) for count in (n_levels, 30))
+    X = rng.normal(size=(len(first), 5)) + 0.5 * np.sin(first)[:, None]
+    y = X.sum(axis=1) + 2 * np.sin(first) + np.cos(second)
+    y += np.exp(0.2 * X[:, 0]) * rng.standard_t(4, len(y))
+    return pd.DataFrame(X).add_prefix("x").assign(y=y, first=first, second=second)
+
+
+def from_parquet():
+    print("\npanel out of core: 5 slopes, a level for every 10 rows, 30 levels of a second factor")
+    model, times = dqr.QuantileRegression(0.75, formula=formula_of(_file(0, 10))), []
+    folders = [
+        out_of_core.parquet_folder(f"panel-{n}", partial(_file, n_levels=50_000 * n), n)
+        for n in (2, 6, 60)  # the first only compiles the passes
+    ]
+    with out_of_core.small_cluster(2) as client:
+        model.fit(folders[0])
+        for folder in folders[1:]:
+            before = client.run(os.getpid)
+            out_of_core.forget_peak()
+            times.append(out_of_core.timed(partial(model.fit, folder))[0])
+            peaks = [peak for _, peak in client.run(out_of_core.peak_memory).values()]
+            print(
+                f"  {model.n_samples_:,} rows: {times[-1]:.1f} s, {model.n_passes_} passes "
+                f"{verdict(8, model.n_passes_ <= 8)}, gap {model.gap_:.0e}, "
+                f"{'no' if client.run(os.getpid) == before else 'A'} restart; peaks of "
+                f"{max(peaks) / 1e9:.2f} GB in a worker and "
+                f"{out_of_core.peak_memory()[1] / 1e9:.2f} GB in the client"
+            )
+    print(f"  {times[1] / times[0]:.1f}x the time {verdict('13x', times[1] <= 13 * times[0])}")

@@ -13,7 +13,7 @@ import dqr
 from dqr import PenalizedQuantileRegression as Penalized
 from dqr import QuantileRegression as Plain
 from dqr.cli import main
-from dqr.data import level_survey, panels
+from dqr.data import level_survey, panels, parquet
 from dqr.data.grouping import stable_order
 from dqr.engine.graph import GraphDataset
 from dqr.passes.panel.profile import by_sorting, profile
@@ -41,6 +41,8 @@ def shuffles(monkeypatch):
     """A list that gets an entry for each shuffle. Even small panels need one."""
     seen, regroup = [], GraphDataset.regroup
     monkeypatch.setattr(level_survey, "_MOST_SPLIT", 4)
+    monkeypatch.setattr(parquet, "_BATCH_ENTRIES", 0)
+    monkeypatch.setattr(parquet, "_FEWEST_BATCH_ROWS", 150)
     monkeypatch.setattr(panels, "_SHARD_BYTES", 8000)
     monkeypatch.setattr(GraphDataset, "regroup", lambda *a: (seen.append(a), regroup(*a)))
     return seen
@@ -192,7 +194,7 @@ def test_penalised_slopes(plain, penalty, route, request):
     )
     X = design(plain, SLOPES, ["worker", "firm"]).toarray()
     on_slopes, share = 0.05 * (np.arange(X.shape[1]) < 2), 0.5 if penalty == "elasticnet" else 1
-    best = penalised_optimum(X, plain.y, 0.3, share * on_slopes, (1 - share) * on_slopes)
+    best = penalised_optimum(X, plain.y.to_numpy(), 0.3, share * on_slopes, (1 - share) * on_slopes)
     assert model.converged_
     assert model.objective_ == pytest.approx(best, rel=1e-8)
 
@@ -214,7 +216,7 @@ def test_saving_and_the_command(plain, tmp_path, capsys):
     frame.to_csv(rows := tmp_path / "rows.csv", index=False)
     formula, saved = "y ~ x + z | worker + firm:year", str(tmp_path / "model.dqr")
     assert main(["fit", str(rows), formula, "-q", "0.3", "-o", saved]) == 0
-    assert main(["infer", saved, str(rows), "--inference", "sandwich", "-o", saved + "2"]) == 0
+    assert main(["infer", saved, str(rows), "-o", saved + "2"]) == 0
     assert main(["predict", saved, str(rows), "-o", str(tmp_path / "out.csv")]) == 0
     model = dqr.load(saved + "2")
     assert_optimal(model, frame, ["worker", "firm:year"])

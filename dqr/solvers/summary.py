@@ -62,7 +62,7 @@ class DataSummary(NamedTuple):
             raise no_rows_error(totals.n_dropped)
         number_rows(data, totals.block_rows)
         mean = moments.sums / moments.weight * intercept
-        mean[0] = 0.0
+        mean[:1] = 0.0
         sd = _standard_deviations(moments.squares / moments.weight - mean**2, mean)
         y_rounding = 4 * EPS * float(np.exp(log_sum / n_logs)) if n_logs else 1e-100
         counts = totals.n_dropped, totals.n_bytes, totals.clusters
