@@ -63,7 +63,7 @@ def example_of(X: Any) -> Any:
 
 
 def open_lazy(
-    X: Any, vectors: Mapping[str, Any], runner: Runner, largest_block: float
+    X: Any, vectors: Mapping[str, Any], runner: Runner, largest_block: float, may_shuffle: bool = False
 ) -> GraphDataset:
     """X with its y, weights and groups, paired by position. Any of them may be in memory.
 
@@ -71,7 +71,7 @@ def open_lazy(
     """
     if is_in_files(X):
         if all(isinstance(values, Named) for values in vectors.values()):
-            return _open_files(X, vectors, runner, largest_block)
+            return _open_files(X, vectors, runner, largest_block, may_shuffle)
         X = X.map_batches(identity)
         vectors = {k: v.to_numpy() if isinstance(v, pd.Series) else v for k, v in vectors.items()}
     given = {"X": X, **vectors}
@@ -115,9 +115,9 @@ def open_lazy(
 
 
 def _open_files(
-    table: Any, vectors: Mapping[str, Named], runner: Runner, largest_block: float
+    table: Any, vectors: Mapping[str, Named], runner: Runner, largest_block: float, may_shuffle: bool
 ) -> GraphDataset:
-    runs, name = table.runs(most_rows(largest_block, len(table.columns))), uuid4().hex
+    runs, name = table.runs(most_rows(largest_block, len(table.columns)), may_shuffle), uuid4().hex
     streams = [Stream(partial(_partitions, run, vectors)) for run in runs]
     graph: Graph = {
         (key := (f"dqr-files-{name}", i)): Task(key, identity, DataNode(None, stream))

@@ -99,7 +99,7 @@ class Handling(NamedTuple):
 
     drop: bool  # leave out incomplete rows
     device: Device
-    is_whole: bool = False  # rows in memory stay one partition
+    is_grouped: bool = False  # whether rows will be sorted or shuffled by some key
 
 
 def choose_device(name: str, inputs: Inputs) -> Device:
@@ -203,7 +203,7 @@ def _streamed(inputs: Inputs, columns: list[Hashable] | None, handling: Handling
         X = X[to_read(inputs, columns)]
     runner = current_runner(reads_onto_a_card=inputs.on_device)
     largest_block = float("inf") if device.is_cpu else runner.memory(device).largest_block
-    return open_lazy(X, vectors, runner, largest_block)
+    return open_lazy(X, vectors, runner, largest_block, handling.is_grouped)
 
 
 def to_read(inputs: Inputs, columns: Sequence[Hashable]) -> list[Hashable]:
@@ -213,7 +213,7 @@ def to_read(inputs: Inputs, columns: Sequence[Hashable]) -> list[Hashable]:
 def _in_memory(inputs: Inputs, columns: list[Hashable] | None, handling: Handling) -> Dataset:
     X, vectors, *_ = pair(inputs.X, inputs.vectors)
     X = X if columns is None else columns_of(X, columns)
-    cuts = [slice(0, X.shape[0])] if handling.is_whole else split_rows(*X.shape)
+    cuts = [slice(0, X.shape[0])] if handling.is_grouped else split_rows(*X.shape)
     if inputs.on_device:  # as few blocks as leave a pass room beside the data
         largest_block = devices.holding(inputs.like).memory(None).largest_block
         edges = even_edges(0, X.shape[0], most_rows(largest_block, row_entries(X)))

@@ -48,7 +48,7 @@ def training_data(inputs: Inputs, model: Specification, handling: Handling) -> I
     too_large: list[Hashable] = []  # without a formula, the columns to absorb
     while True:
         combinations = _combinations(formula, too_large)
-        handling = handling._replace(is_whole=bool(combinations))
+        handling = handling._replace(is_grouped=bool(combinations))
         with open_partitions(inputs, columns, formula and formula.required, handling) as data:
             try:
                 design = _design(data, inputs, columns, formula, too_large, model)
@@ -76,7 +76,7 @@ def own_panel(
     design, columns = encoder.design, with_response(inputs, encoder.design, estimator)
     combinations = tuple(factor.combination for factor in design.absorbed)
     encoder = encoder._replace(design=replace(design, absorbed=()), aliasing=None)
-    with open_partitions(inputs, columns, (), handling._replace(is_whole=True)) as data:
+    with open_partitions(inputs, columns, (), handling._replace(is_grouped=True)) as data:
         yield _encoded(data, inputs, encoder, combinations, handling)
 
 

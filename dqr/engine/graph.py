@@ -12,12 +12,13 @@ from uuid import uuid4
 import dask.array
 from dask.sizeof import sizeof
 from dask.task_spec import Alias, Task, TaskRef
-from toolz import partition_all
+from toolz import identity, partition_all
 
 from dqr import config
 from dqr.engine.allocator import reusing_memory
 from dqr.engine.dataset import Dataset, add, add_all
 from dqr.engine.devices import CPU, Device
+from dqr.engine.on_disk import OnDisk
 from dqr.engine.progress import Progress
 from dqr.engine.runners import Graph, Runner, current_runner
 
@@ -152,14 +153,14 @@ class GraphDataset(Dataset):
         visit, name = self._visitor(partial(shuffle.packed, deal)), f"dqr-deal-{uuid4().hex}"
         for i, read in reads.items():
             graph[name, i] = Task((name, i), _then, shuffle.as_frame, visit, read, i)
-        blocks = shuffle.shuffled(graph, [(name, i) for i in reads], n_shards, join)
         fits = 3 * n_bytes < self.room
-        graph = self._runner.store(blocks, fits)
+        join = join if fits else partial(_on_disk, join)
+        blocks = shuffle.shuffled(graph, [(name, i) for i in reads], n_shards, join)
+        stored = enumerate(self._runner.store(blocks))
+        graph = {(key := (f"{name}-stored", i)): Task(key, identity, each) for i, each in stored}
         self._source, self._steps = Source(graph, list(graph), {}), []
         self.n_blocks = self._n_tasks = n_shards
-        self.room = (
-            self.room if fits else 0.0
-        )  # the stored blocks are then all that memory has room for
+        self.room = self.room if fits else 0.0  # the system's file cache serves better
 
     def _reduce_by_key(self, function: Step, n_shards: int, join: Callable[..., Any]) -> Any:
         return self._reduce(partial(_with_listed_pieces, function), _Shuffle(n_shards, join))
@@ -253,6 +254,10 @@ class GraphDataset(Dataset):
         self._slots.clear()
         self._runner.close()
         super().__exit__(*error)
+
+
+def _on_disk(join: Callable[..., Any], *pieces: Any) -> Stream:
+    return Stream(OnDisk(join(*pieces)).read)
 
 
 def _then(step: Step, visit: _Visitor, source: Any, index: int) -> Any:

@@ -1,14 +1,9 @@
 """Where a graph runs: on Dask's threads when there is no client, else on the cluster."""
 
-import pickle
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
 from itertools import takewhile
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import dask.threaded
@@ -36,7 +31,7 @@ class ThreadRunner:
     n_streams = 1  # how many partial sums the client takes, one by one
 
     def __init__(self, n_threads: int) -> None:
-        self.n_threads, self._scratch = n_threads, ExitStack()
+        self.n_threads = n_threads
 
     def memory(self, device: Device) -> Memory:
         from distributed.system import MEMORY_LIMIT  # knows of containers' limits
@@ -66,25 +61,17 @@ class ThreadRunner:
         )
         return iter(values), [DataNode(None, block) for block in kept]
 
-    def store(self, values: list[Any], fit_in_memory: bool) -> Graph:
-        """Compute delayed values once, and return a task that fetches each."""
-        fetch = identity
-        if not fit_in_memory:
-            parent = dask.config.get("temporary-directory", None)
-            folder = Path(
-                self._scratch.enter_context(TemporaryDirectory(prefix="dqr-", dir=parent))
-            )
-            values = [dask.delayed(_write)(each, folder / str(i)) for i, each in enumerate(values)]
-            fetch = _read
+    def store(self, values: list[Any]) -> list[Any]:
+        """Compute delayed values once, and return handles that later tasks can take."""
         stored = dask.compute(*values, scheduler="threads", pool=self._pool)
-        return _tasks(fetch, [DataNode(None, each) for each in stored])
+        return [DataNode(None, each) for each in stored]
 
     @property
     def _pool(self) -> Any:
         return shared_pool(self.n_threads) if self.n_threads > 1 else SynchronousExecutor()
 
     def close(self) -> None:
-        self._scratch.close()
+        pass
 
 
 class ClusterRunner:
@@ -139,13 +126,12 @@ class ClusterRunner:
         self._futures.update({future.key: future for future in (*futures, *kept)})
         return self._stream(list(futures), progress), list(kept)
 
-    def store(self, values: list[Any], fit_in_memory: bool) -> Graph:
-        """The workers spill what does not fit."""
+    def store(self, values: list[Any]) -> list[Any]:
         from distributed import wait
 
         wait(futures := self._client.compute(values))
         self._futures.update({future.key: future for future in futures})
-        return _tasks(identity, futures)
+        return list(futures)
 
     def _stream(self, futures: list[Future], progress: Progress) -> Iterator[Any]:
         share = progress.n_blocks / len(futures)
@@ -206,22 +192,6 @@ def current_client() -> Client | None:
     except ValueError:
         return None
     return None if client.asynchronous else client
-
-
-def _tasks(function: Callable[[Any], Any], arguments: list[Any]) -> Graph:
-    name = f"dqr-stored-{uuid4().hex}"
-    return {(name, i): Task((name, i), function, each) for i, each in enumerate(arguments)}
-
-
-def _write(value: Any, path: Path) -> Path:
-    with path.open("wb") as file:
-        pickle.dump(value, file, protocol=5)
-    return path
-
-
-def _read(path: Path) -> Any:
-    with path.open("rb") as file:
-        return pickle.load(file)
 
 
 def _memory_of_worker(device: Device, dask_worker: Any) -> tuple[Any, ...]:

@@ -28,7 +28,10 @@ def packed(deal: Callable[[Any], Sequence[Any]], block: Any) -> list[Piece]:
 def as_frame(pieces: list[Piece]) -> pd.DataFrame:
     shards, rows, contents = zip(*pieces, strict=True) if pieces else ((), (), ())
     columns = {"shard": pd.array(shards, "int64"), "row": pd.array(rows, "int64")}
-    return pd.DataFrame(columns | {"piece": pd.array(contents, pd.ArrowDtype(pa.large_binary()))})
+    # Arrow's own pool would keep what it has freed, where a worker counts it as used.
+    pa.default_memory_pool().release_unused()
+    contents = pa.array(contents, pa.large_binary(), memory_pool=pa.system_memory_pool())
+    return pd.DataFrame(columns | {"piece": pd.arrays.ArrowExtensionArray(contents)})
 
 
 def shuffled(graph: Graph, keys: list[Any], n_shards: int, join: Callable[..., Any]) -> list[Any]:
@@ -40,5 +43,6 @@ def shuffled(graph: Graph, keys: list[Any], n_shards: int, join: Callable[..., A
 
 def _joined(join: Callable[..., Any], shard: int, frame: pd.DataFrame) -> Any:
     pieces, order = pa.array(frame["piece"]), frame["row"].to_numpy().argsort(kind="stable")
+    pa.default_memory_pool().release_unused()
     with reusing_memory():
         return join(shard, [pickle.loads(pieces[i].as_buffer()) for i in order.tolist()])

@@ -13,8 +13,8 @@ from formulaic.parser.types import Term as ParsedTerm
 
 from dqr.data.designs import Design, Factor, Numbers, Term
 from dqr.data.formula.evaluation import Labels, evaluate, evaluate_part, operation
-from dqr.data.formula.formulaic_internals import products_of, spans_intercept
 from dqr.data.formula.expressions import Expression, State, columns_read, expressions_of
+from dqr.data.formula.formulaic_internals import products_of, spans_intercept
 from dqr.data.formula.parsing import Formula
 from dqr.data.formula.statistics import gather_statistics, transform_state
 from dqr.data.formula.terms import (
