@@ -126,3 +126,14 @@ def test_formulaics_state(name, options):
     from_formulaic.put_exact_moments(learnt, len(x), x.mean(), x.var() * len(x))
     found, expected = (TRANSFORMS[name](x, _state=state, **options) for state in (learnt, {}))
     np.testing.assert_allclose(found, expected)
+
+
+def test_the_buffer_of_a_shuffle_can_be_limited(client):
+    def room(dask_worker):
+        return dask_worker.plugins["shuffle"].memory_limiter_comms.available
+
+    before = client.run(room)
+    client.run(from_dask.limit_shuffle_buffer, 1000)
+    assert set(client.run(room).values()) == {1000}
+    client.run(from_dask.limit_shuffle_buffer, None)
+    assert client.run(room) == before

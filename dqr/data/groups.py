@@ -68,4 +68,4 @@ def hash_distinct(labels: Any) -> Array:
 def distinct(pieces: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Some tables of labels as one, with each key once."""
     labels = pd.concat([piece for piece in pieces if len(piece)] or pieces[:1])
-    return labels if labels.index.is_unique else labels[~labels.index.duplicated()]
+    return labels[~labels.index.duplicated()]

@@ -63,7 +63,11 @@ def example_of(X: Any) -> Any:
 
 
 def open_lazy(
-    X: Any, vectors: Mapping[str, Any], runner: Runner, largest_block: float, may_shuffle: bool = False
+    X: Any,
+    vectors: Mapping[str, Any],
+    runner: Runner,
+    largest_block: float,
+    may_shuffle: bool = False,
 ) -> GraphDataset:
     """X with its y, weights and groups, paired by position. Any of them may be in memory.
 
@@ -115,7 +119,11 @@ def open_lazy(
 
 
 def _open_files(
-    table: Any, vectors: Mapping[str, Named], runner: Runner, largest_block: float, may_shuffle: bool
+    table: Any,
+    vectors: Mapping[str, Named],
+    runner: Runner,
+    largest_block: float,
+    may_shuffle: bool,
 ) -> GraphDataset:
     runs, name = table.runs(most_rows(largest_block, len(table.columns)), may_shuffle), uuid4().hex
     streams = [Stream(partial(_partitions, run, vectors)) for run in runs]

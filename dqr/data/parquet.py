@@ -129,7 +129,9 @@ class ParquetTable:
         width = 1 + sum(1 if _is_coded(field) else 4 for field in schema) // 4
         batch_rows = min(max(_BATCH_ENTRIES // width, _FEWEST_BATCH_ROWS), most_rows)
         total = sum(sum(file.group_rows) for file in self.files)
-        run_rows = max(min(_RUN_ENTRIES // width, total // _FEWEST_RUNS) * (not are_short), batch_rows)
+        run_rows = max(
+            min(_RUN_ENTRIES // width, total // _FEWEST_RUNS) * (not are_short), batch_rows
+        )
         runs, pieces, start, n_rows = [], list[_Piece](), 0, 0
         for file in self.files:
             for group, size in enumerate(file.group_rows):

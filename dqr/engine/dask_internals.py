@@ -8,7 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import dask.config
 from dask.highlevelgraph import HighLevelGraph
+from dask.utils import parse_bytes
 
 # The tasks that send a frame's rows to other partitions, in each of Dask's methods of shuffling
 # and joining. Those of arrays have other names, and keep a fixed order.
@@ -28,6 +30,15 @@ def holds_a_workers_thread() -> bool:
     """Whether this is a task that has not given up its place, as `worker_client` makes it do."""
     threads = sys.modules.get("distributed.threadpoolexecutor")
     return threads is not None and getattr(threads.thread_state, "proceed", False)
+
+
+def limit_shuffle_buffer(n_bytes: int | None, dask_worker: Any) -> None:
+    """On a worker: cap the rows that wait to be sent, or with None, restore the cluster's setting.
+
+    The default is 1 GiB whatever the worker's memory, and is read only when the worker starts.
+    """
+    setting = parse_bytes(dask.config.get("distributed.p2p.comm.buffer"))
+    dask_worker.plugins["shuffle"].memory_limiter_comms.limit = min(n_bytes or setting, setting)
 
 
 def meta_of(collection: Any) -> Any:

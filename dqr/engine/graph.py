@@ -261,7 +261,8 @@ def _on_disk(join: Callable[..., Any], *pieces: Any) -> Stream:
 
 
 def _then(step: Step, visit: _Visitor, source: Any, index: int) -> Any:
-    return step(visit(source, 0, index, None).result)
+    with reusing_memory():
+        return step(visit(source, 0, index, None).result)
 
 
 def _sum(*visits: _Visit) -> _Visit:

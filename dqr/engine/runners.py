@@ -12,7 +12,7 @@ from dask.task_spec import DataNode, Task
 from toolz import identity, partition_all
 
 from dqr import config
-from dqr.engine.dask_internals import holds_a_workers_thread
+from dqr.engine.dask_internals import holds_a_workers_thread, limit_shuffle_buffer
 from dqr.engine.devices import CPU, Device, Memory, combined
 from dqr.engine.progress import Progress
 from dqr.engine.threads import is_serial, shared_pool
@@ -24,6 +24,7 @@ Graph = dict[Any, Any]
 
 _GATHERED_AT_ONCE = 16
 _COPIED_BYTES = 2**24
+_SHUFFLE_BUFFER = 2**24  # bytes; with Dask's own, a worker of 1 GB runs out of memory
 _uses_dask_cuda: WeakKeyDictionary[Client, bool] = WeakKeyDictionary()
 
 
@@ -129,8 +130,13 @@ class ClusterRunner:
     def store(self, values: list[Any]) -> list[Any]:
         from distributed import wait
 
-        wait(futures := self._client.compute(values))
-        self._futures.update({future.key: future for future in futures})
+        self._client.run(limit_shuffle_buffer, _SHUFFLE_BUFFER, on_error="ignore")
+        try:
+            futures = self._client.compute(values)
+            self._futures.update({future.key: future for future in futures})
+            wait(futures)
+        finally:
+            self._client.run(limit_shuffle_buffer, None, on_error="ignore")
         return list(futures)
 
     def _stream(self, futures: list[Future], progress: Progress) -> Iterator[Any]:
