@@ -15,9 +15,13 @@ import pytest
 import scipy.sparse
 from sklearn.base import clone
 
+from dqr import Bootstrap
+from dqr import QuantileRegression as Plain
+from dqr.solvers import tuning
 from tests.gpu import JOBS, LINEAR, assert_alike, fit, grouped, on_cpu
 from tests.helpers import whatever_auto_says
 from tests.oracle import regression
+from tests.panels import awkward_panel
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy", "never_direct"), whatever_auto_says]
 
@@ -85,6 +89,19 @@ def test_errors_after_the_fit(cupy, continuous):
     bands = model.quantile_interval(X[:99]).get()
     np.testing.assert_allclose(bands, expected.quantile_interval(continuous[0][:99]), atol=1e-7)
     np.testing.assert_allclose(model.marginal_effects(X).estimate, model.coef_)
+
+
+@pytest.mark.filterwarnings("ignore::dqr.InferenceWarning")
+@pytest.mark.parametrize("kind", ["plain", "counts"])
+def test_fixed_effects(kind, monkeypatch):
+    monkeypatch.setattr(tuning, "panel_is_direct", lambda *_: False)
+    frame, formula = awkward_panel(kind, n_levels=400), "y ~ x + z | worker + firm"
+    expected = Plain([0.3137, 0.8], formula=formula).fit(frame, sample_weight="w")
+    model = clone(expected).set_params(device="cuda").fit(frame, sample_weight="w")
+    assert_alike(model, expected)
+    assert model.score(frame, sample_weight="w") == pytest.approx(-model.objective_.mean(), 1e-9)
+    model.infer(frame, sample_weight="w", method=Bootstrap(3))
+    assert (model.stderr_ >= 0).all()
 
 
 def test_cuda_tensors(continuous):

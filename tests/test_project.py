@@ -86,6 +86,11 @@ def test_the_growth_example(tmp_path):
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 
+def test_the_wage_panel_example():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/wage_panel.py"], text=True)
+    assert re.search("Effects of idcode +4,134, absorbed", printed)
+
+
 def test_links_in_the_docs_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -109,6 +114,7 @@ FITTED_ROWS = {
     "inference.md": "table, None",
     "intervals.md": "X[train], y[train]",
     "kernel.md": "X[:300], y[:300]",
+    "panels.md": "wages, None",
     "penalties.md": "X, y",
     "robust.md": "X, y",
     "saving.md": "flights, None",
@@ -126,7 +132,9 @@ def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
     model = getattr(scope["model"], "best_estimator_", scope["model"])
     assert model.converged_
     X, y = eval(FITTED_ROWS[page], scope)
-    if hasattr(model, "crossing"):
+    if hasattr(model, "fixed_effects_"):
+        assert -model.score(X) == pytest.approx(model.objective_)
+    elif hasattr(model, "crossing"):
         below = model.crossing(X, y).share_below
         assert below == pytest.approx(np.atleast_1d(model.quantile), abs=10 / len(X) + 0.002)
     else:

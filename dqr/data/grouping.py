@@ -20,7 +20,7 @@ _SHARD_ROWS = 2**36  # row numbers set aside for each
 
 def group_in_memory(data: MemoryDataset, n_slopes: int) -> None:
     """For data that is one block."""
-    data.split(lambda block: cut(in_order(block)))
+    data.split(lambda block: cut(in_order(block), n_slopes))
     data.amend(partial(with_leverage, n_slopes=n_slopes))
 
 
@@ -55,11 +55,11 @@ def _gathered(columns: Array, order: Indices) -> Floats:
     return out
 
 
-def cut(block: Block) -> list[Block]:
+def cut(block: Block, n_slopes: int) -> list[Block]:
     """Into blocks for the threads, between levels."""
-    keys, width = block.vectors["level"], block.X.cost
-    # Each block has a Gram matrix of its own, which must stay small beside its rows.
-    cuts = split_rows(block.n_rows, width)[:: 1 + block.X.n_columns**2 // 2**20]
+    keys, n_coded = block.vectors["level"], block.X.n_columns - n_slopes
+    # Passes write the slopes' columns out twice, and make a Gram matrix for each block.
+    cuts = split_rows(block.n_rows, 4 * n_slopes)[:: 1 + n_coded**2 // 2**20]
     starts = np.searchsorted(keys, keys[[each.start for each in cuts[1:]]]).tolist()
     edges = pairwise([*sorted({0, *starts}), block.n_rows])
     return _sharing_findings(

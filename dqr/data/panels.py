@@ -73,7 +73,7 @@ class Absorption:
         largest, n = survey.factors[profiled], survey.n_rows
         if largest.seen is not None:
             return cls(combinations, profiled, coded, largest.split, n)
-        n_bytes = 8 * n * (len(design.runs) + len(combinations) + 3)
+        n_bytes = 8 * n * (len(design.names) + len(combinations) + 3)
         n_shards = max(ceil(n_bytes / min(_SHARD_BYTES, data.largest_block_on(device))), 2)
         heavy = np.sort(largest.counts.index[largest.counts > n / n_shards])
         return cls(combinations, profiled, coded, heavy, n, n_shards, n_bytes)
@@ -140,7 +140,7 @@ def _encoded(
     codes, labels = combination.factorised(partition.X, Findings(len(partition.X), encoder.drop))
     keys = keys_by_row(codes, labels)
     partition = partition._replace(vectors=partition.vectors | {"level": keys})
-    if n_missing := np.count_nonzero(keys == MISSING):
+    if n_missing := int(np.count_nonzero(keys == MISSING)):
         partition = partition.take(np.flatnonzero(keys != MISSING))
         partition = partition._replace(n_dropped=partition.n_dropped + n_missing)
     block = encoder.block(partition)

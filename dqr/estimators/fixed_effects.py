@@ -77,7 +77,7 @@ def check_replication(panel: Panel, columns: Columns) -> None:
         absorption = columns.absorption
         raise ValueError(
             f"{absorption.combinations[absorption.profiled].name!r} has another level in almost "
-            "every row, so its effects would fit y exactly. If it identifies the rows, leave it out."
+            "every row, so its effects would fit y exactly. If it names the rows, leave it out."
         )
 
 
@@ -96,7 +96,7 @@ def with_effects(
 
 
 def _aliasing(data: Dataset, panel: Panel, columns: Columns, is_used: Any) -> Aliasing | None:
-    """Every factor spans the intercept, which any row agrees with. Other dependences need a test."""
+    """That every factor spans the intercept holds for any row. Other dependences need a test."""
     absorption, p = columns.absorption, panel.n_slopes
     names = [columns.names[j] for j in panel.summary.basis.redundant]
     if (is_used & ~panel.is_free).sum() > len(absorption.coded):

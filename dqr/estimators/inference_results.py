@@ -202,7 +202,7 @@ class InferenceResults(LinearEstimator):
         lower, upper = self.conf_int().reshape(-1, 2).T
         stderr, pvalues = self.stderr_.ravel(), self.pvalues_.ravel()
         table = table.assign(stderr=stderr, pvalue=pvalues, lower=lower, upper=upper)
-        shift = self._coefficients.shift
+        shift = np.ravel(self._covariance.correction)
         is_material = (np.abs(shift) > stderr).any()
         return table.assign(jackknife=table["estimate"] + shift) if is_material else table
 

@@ -36,6 +36,7 @@ class Covariance(NamedTuple):
     facts: dict[str, str] = {}  # further lines of the summary  # noqa: RUF012
     warnings: tuple[str, ...] = ()
     shift: Floats | float = 0.0  # by quantile and column, as in `Estimates`
+    correction: Floats | float = 0.0  # likewise: the jackknife's estimate, less the fit's
 
     @classmethod
     def of(cls, method: str, factors: Floats, mix: Floats, context: Context) -> Self:

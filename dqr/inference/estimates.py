@@ -72,7 +72,12 @@ class Estimates(NamedTuple):
     deviations: Floats | None  # of the replicates, which come first
     rounding: Floats  # estimates that are closer than this count as equal
     resolution: Floats  # for a rounded y, the least slope of a tail
-    shift: Floats  # to an estimate that is corrected for bias; intervals span both
+    shift: Floats  # to the other end of the range that a bias leaves open; intervals span it
+
+    @property
+    def extensions(self) -> Floats:
+        """(2, estimates): what the shift adds to the lower and upper ends."""
+        return np.array([np.minimum(self.shift, 0.0), np.maximum(self.shift, 0.0)])
 
     def multiples(self, tail: Floats | float) -> Floats:
         """That leave this chance on each side."""
@@ -85,7 +90,7 @@ class Estimates(NamedTuple):
         else:
             margins = Percentiles.of(self.deviations, self.resolution).at(multiples)
         ends = self.values + margins * [[-1], [1]] + 0 * self.stderr
-        ends += [np.minimum(self.shift, 0.0), np.maximum(self.shift, 0.0)]
+        ends += self.extensions
         # The true quantile of a rounded y can be an end, which rounding must not shut out.
         return np.where(
             np.abs(ends) <= self.rounding, 0.0, ends + np.outer([-1, 1], self.rounding)

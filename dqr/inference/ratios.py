@@ -21,6 +21,7 @@ def ratio(top: Estimates, bottom: Estimates, products: Floats, tail: float) -> l
         None,
         (top.rounding + np.abs(values) * bottom.rounding) / size,
         np.maximum(top.resolution, np.abs(values) * bottom.resolution) / size,
+        (top.values + top.shift) / (bottom.values + bottom.shift) - values,
     )
     t = found.multiples(tail)
     if top.deviations is not None and bottom.deviations is not None:
@@ -32,5 +33,6 @@ def ratio(top: Estimates, bottom: Estimates, products: Floats, tail: float) -> l
         b = top.values * bottom.values - t**2 * products
         c = top.values**2 - (t * top.stderr) ** 2
         ends = (b + np.outer([-1, 1], np.sqrt(np.maximum(b * b - a * c, 0.0)))) / a
+        ends += found.extensions
     may_be_zero = bottom.intervals(t).prod(axis=1) <= 0
     return [values, found.stderr, *np.where(may_be_zero, [[-np.inf], [np.inf]], ends)]

@@ -62,7 +62,7 @@ class Formula(NamedTuple):
         lhs, rhs = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
         if isinstance(lhs, tuple) or (isinstance(rhs, tuple) and len(rhs) > 2):
             raise ValueError(
-                "A formula takes one '|', before the absorbed factors, as in 'y ~ x | firm + year'. "
+                "A formula takes one '|', before the absorbed factors, as in 'y ~ x | a + b'. "
                 "dqr has no instrumental variables."
             )
         rhs, absorbed = rhs if isinstance(rhs, tuple) else (rhs, ())

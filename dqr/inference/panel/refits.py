@@ -1,8 +1,8 @@
 """Refits of a panel: under bootstrap weights, and to half of each level's rows.
 
-Each effect is estimated from its level's T rows alone, which biases the slopes by about c / T. A fit
-to half of the rows has about twice that bias, so 2 b - (b1 + b2) / 2 has far less: the split-panel
-jackknife of Dhaene and Jochmans (2015). The halves are random, so the rows need no order.
+Each effect is estimated from its level's T rows alone, which biases the slopes by about c / T. A
+fit to half of the rows has about twice that bias, so 2 b - (b1 + b2) / 2 has far less. That is the
+split-panel jackknife of Dhaene and Jochmans (2015), with random halves so that rows need no order.
 """
 
 from collections.abc import Callable, Sequence

@@ -68,8 +68,8 @@ class ScoreSums(NamedTuple):
     def of(cls, by_unit: Floats) -> ScoreSums:
         scores, exposure, *near = np.split(by_unit, N_SUMS, axis=1)
         outer, fourths = np.dot(scores.T, scores), ((scores**2) ** 2).sum(axis=0)
-        exposure, near = np.sum([exposure, exposure**2], axis=1), np.sum(near, axis=1)
-        return cls(len(scores), outer, fourths, exposure, near)
+        exposure = np.sum([exposure, exposure**2], axis=1)
+        return cls(len(scores), outer, fourths, exposure, np.sum(near, axis=1))
 
 
 class Scores(NamedTuple):
@@ -92,8 +92,8 @@ class Scores(NamedTuple):
             found = profile_of(block, runs, window.params, window.tau)
             is_near = np.abs(found.residuals) <= window.width
             centring = w * (is_near + runs.spread(_PLAIN_ROWS / runs.sizes))
-            moves = rows._replace(dense=np.array([rows.matvec(each) for each in bread]))
-            moves = moves.demeaned(centring)
+            moves = np.array([rows.matvec(each) for each in bread])
+            moves = rows._replace(dense=moves).demeaned(centring)
             exposure = (w * moves) ** 2
             near = exposure * is_near
             parts.append([moves * found.dual * factors, exposure, near, near**2])

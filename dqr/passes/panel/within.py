@@ -29,7 +29,7 @@ class Survey(NamedTuple):
     rate: float  # each row's chance to be in the sample
     run: float  # the rows that a long level should have there
 
-    def __call__(self, block: Block) -> tuple[Totals, Within | None]:
+    def of(self, block: Block) -> tuple[Totals, Within | None]:
         totals = self.first.totals(block)
         if not block.n_rows:
             return totals, None

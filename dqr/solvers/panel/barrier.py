@@ -30,7 +30,7 @@ def barrier_passes(panel: Panel, problem: Problem, solution: Solution, scale: fl
         found: Expansion = yield Barrier(centre, x + move, problem.tau, mu, basis.matrix)
         # Values differ by less than their rounding, so a step is judged by the slope at its end.
         if (ending := found.descent @ move) < -slope / 2:
-            share = max(slope / (slope - ending), 0.2)
+            share = max(float(slope / (slope - ending)), 0.2)
             move, slope = share * move, share * slope
             continue
         x, hessian = x + move, symmetric(found.hessian)

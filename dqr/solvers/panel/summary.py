@@ -15,7 +15,7 @@ from dqr.passes.panel.within import Survey, triangles
 from dqr.solvers import tuning
 from dqr.solvers.basis import Basis, eliminate
 from dqr.solvers.summary import Columns, DataSummary
-from dqr.typing import Floats, Indices, Mask
+from dqr.typing import Array, Floats, Indices, Mask
 
 
 class Panel(NamedTuple):
@@ -63,7 +63,7 @@ class Panel(NamedTuple):
         slopes, coded = np.split(by_column, [self.n_slopes])
         return np.append(slopes @ self.summary.basis.matrix, coded[self.is_free])
 
-    def recoded(self, codes: Indices) -> Indices:
+    def recoded(self, codes: Indices) -> Array:
         """As places among the free coded columns. The others get the place after the last."""
         n_free = int(self.is_free.sum())
         places = np.append(np.where(self.is_free, np.cumsum(self.is_free) - 1, n_free), n_free)
@@ -78,8 +78,9 @@ def summarise(
     size = tuning.panel_sample_rows(n_rows, p + n_coded, tail, data.resident)
     size = min(size, tuning.pair_capacity(p, len(widths), 1) / 2)
     first = FirstPass([*columns.names, *[""] * n_coded, columns.response], seed=seed)
-    totals, within = data.reduce(Survey(first, p, size / max(n_rows, 1), max(64, 8 / tail)))
+    totals, within = data.reduce(Survey(first, p, size / max(n_rows, 1), max(64, 8 / tail)).of)
     summary = DataSummary.of(data, totals, intercept=False)
+    assert within is not None  # since there are rows
     n, gram = summary.moments.n_rows, symmetric(within.gram)
     sizes = summary.sd[:p] * np.sqrt(n)
     is_free, explained, nulls = _coded_columns(gram, p)
