@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dqr.estimators.by_group import ByGroup
     from dqr.estimators.kernel import KernelQuantileRegression
     from dqr.estimators.penalized import PenalizedQuantileRegression
     from dqr.estimators.quantile import QuantileRegression
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from dqr.estimators.search import GridSearchCV
     from dqr.exceptions import (
         InferenceWarning,
+        ManyFitsWarning,
         PredictionWarning,
         RedundantColumnsWarning,
         SearchWarning,
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Bootstrap",
+    "ByGroup",
     "GridSearchCV",
     "InferenceWarning",
     "KernelQuantileRegression",
+    "ManyFitsWarning",
     "PenalizedQuantileRegression",
     "PredictionWarning",
     "QuantileRegression",
@@ -38,6 +42,8 @@ __all__ = [
 
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
 _HOMES = {
+    "ByGroup": "dqr.estimators.by_group",
+    "ManyFitsWarning": "dqr.exceptions",
     "GridSearchCV": "dqr.estimators.search",
     "KernelQuantileRegression": "dqr.estimators.kernel",
     "PenalizedQuantileRegression": "dqr.estimators.penalized",

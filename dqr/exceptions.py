@@ -3,11 +3,28 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """List this thread's messages instead of giving them, for one fit among very many."""
+    token = _collected.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line that called dqr. From a Dask worker, the warning reaches the client too."""
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
+        return
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(("dqr.", "contextlib")):
         level, frame = level + 1, frame.f_back
@@ -34,6 +51,10 @@ class PredictionWarning(UserWarning):
 
 class InferenceWarning(UserWarning):
     """The standard errors are doubtful, or some are NaN. The message says why."""
+
+
+class ManyFitsWarning(UserWarning):
+    """Of the fits for many responses or groups, some failed or are in doubt. See `status_`."""
 
 
 class SearchWarning(UserWarning):

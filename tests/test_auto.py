@@ -123,11 +123,9 @@ def test_slopes_beside_a_dummy_for_each_person():
     table = pd.DataFrame({"person": person, "x": rng.normal(size=len(person))})
     table["y"] = table.x + rng.normal(size=150)[person] + rng.normal(size=len(person))
     model = QuantileRegression(formula="y ~ x + C(person)", inference="auto")
-    with pytest.warns(InferenceWarning) as caught:
-        model.fit(table, groups="person")
-    assert len(str(caught[0].message)) < 600
+    assert len(str(model.fit(table, groups="person").summary())) < 1000
     assert 0.03 < model.stderr_[1] < 0.055  # the estimates' own spread is 0.038
-    assert np.ptp(model.conf_int()[1]) < 4.6 * model.stderr_[1]
+    assert np.ptp(model.conf_int()[1]) < 5.5 * model.stderr_[1]  # with the jackknife's range
     assert np.isnan(model.stderr_[2:]).all()
 
 

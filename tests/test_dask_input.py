@@ -145,7 +145,7 @@ def test_a_bad_value_in_the_last_partition(frame, column):
     ("label", "message"),
     [
         ("{},5", "'text' is text, but .* numbers, such as '.*,5'"),
-        ("id{}", "'text' has more .* 'id"),
+        ("id{}", "'text' has another level in almost every row"),
     ],
 )
 def test_text_that_is_no_factor(frame, formula, label, message):

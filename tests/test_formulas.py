@@ -81,7 +81,7 @@ def test_numeric_formulas_cost_no_pass(frame):
         ("y ~ I(a - a.mean())", "depends on other rows"),
         ("y ~ I(b / b.max())", "depends on other rows"),
         ("y ~ lag(a)", "depends on other rows"),
-        ("y ~ a | city", r"'\|' is not supported"),
+        ("y ~ a | city | b", r"takes one '\|'"),
         ("~ a", "one response"),
         ("y + b ~ a", "one response"),
         ("y ~ a + wind", "'wind', which is not a column"),

@@ -104,6 +104,18 @@ def test_fixed_effects(kind, monkeypatch):
     assert (model.stderr_ >= 0).all()
 
 
+def test_many_responses_and_a_scan(cupy, continuous):
+    (X, y), Z = continuous, np.random.default_rng(0).normal(size=(N_ROWS, 3))
+    expected = Plain(0.3137).fit(X, Z)
+    model = Plain(0.3137).fit(*map(cupy.asarray, (X, Z)))
+    assert model.device_ == "cuda"
+    np.testing.assert_allclose(model.objective_, expected.objective_, rtol=1e-9)
+    np.testing.assert_allclose(model.predict(cupy.asarray(X)).get(), model.predict(X), atol=1e-9)
+    null = on_cpu("two quantiles", X, y)
+    found = null.rank_test(*map(cupy.asarray, (X, y, Z)))
+    np.testing.assert_allclose(found.statistic, null.rank_test(X, y, Z).statistic, rtol=1e-8)
+
+
 def test_cuda_tensors(continuous):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():

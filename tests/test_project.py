@@ -23,7 +23,16 @@ LAYERS = [
     "engine",
     "passes",
 ]
-LAYERS += ["data", "solvers", "inference", "kernel", "selection", "distributions", "storage"]
+LAYERS += [
+    "data",
+    "solvers",
+    "inference",
+    "kernel",
+    "selection",
+    "many",
+    "distributions",
+    "storage",
+]
 LAYERS += ["estimators", "cli", "__main__", "__init__"]
 
 

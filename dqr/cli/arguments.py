@@ -98,6 +98,13 @@ def _add_fit(parser: ArgumentParser) -> None:
             type=kind,
             help=purpose,
         )
+    add(
+        "--by",
+        action="append",
+        default=None,
+        metavar="COLUMN",
+        help="fit each group that these columns make",
+    )
     add("--seed", dest=f"{PARAMETER}random_state", type=int, metavar="N", help="default: 0")
     _add_errors(add)
 

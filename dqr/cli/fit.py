@@ -71,11 +71,12 @@ def _estimator(args: Namespace) -> Any:
     for name in options:
         if name not in signature(cls).parameters:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to --model {args.model}.")
-    return cls(formula=args.formula, **options)
+    model = cls(formula=args.formula, **options)
+    return import_module("dqr").ByGroup(model, args.by) if args.by else model
 
 
 def _roles(table: Table, args: Namespace) -> dict[str, Role]:
-    named = named_roles(args)
+    named = named_roles(args) | dict.fromkeys(args.by or (), Role.LABEL)
     features = [name for name in table.columns if name not in named]
     try:
         formula = Formula.parse(args.formula, list(features), list(table.columns), intercept=True)

@@ -17,9 +17,9 @@ from dqr.storage import load
 
 def run(args: Namespace) -> None:
     saved, files = load(args.model), find_files(args.data)
-    model = fitted_to_a_table(saved, args.model)
-    if not hasattr(model, "infer"):
+    if not hasattr(model := getattr(saved, "best_estimator_", saved), "infer"):
         raise ValueError(f"{args.model} holds a {type(model).__name__}, which has no such errors.")
+    fitted_to_a_table(saved, args.model)._check_one_fit()
     response = model._design.response
     if (response is None) == (args.response is None):
         raise ValueError("Pass --response if, and only if, the model was fitted without a formula.")

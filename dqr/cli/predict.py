@@ -15,29 +15,28 @@ from dqr.cli.cluster import running
 from dqr.cli.csv_types import Spelling
 from dqr.cli.inputs import open_table
 from dqr.cli.messages import stage
-from dqr.cli.roles import Role, design_roles
+from dqr.cli.roles import Role, design_roles, label_roles
 from dqr.cli.writing import check_format, check_output, write_parts
 from dqr.data.files import find_files
 from dqr.data.levels import decoded
 from dqr.data.outputs import LazyTask
 from dqr.engine.progress import Progress
 from dqr.engine.runners import current_runner
+from dqr.estimators.by_group import ByGroup
 from dqr.storage import load
 
 
 def run(args: Namespace) -> None:
-    model, files, keep = _estimator(args), find_files(args.data), list(dict.fromkeys(args.keep))
-    if clash := set(keep) & set(model._labels):
+    (predict, labels, roles), files = _predictor(args), find_files(args.data)
+    keep = list(dict.fromkeys(args.keep))
+    if clash := set(keep) & set(labels):
         raise ValueError(f"--keep names {clash.pop()!r}, which is also a column of predictions.")
-    args.keeps_empty_rows = model.missing == "drop"  # so that the output lines up with DATA
     check_format(args.output)
     check_output(args.output, [args.model, *files])
-    roles = design_roles(model._design, Spelling.of(args).missing_marks)
     with running(args), open_table(files, args, " ".join([*roles, *keep])) as table:
         # A model with no columns still needs one to count the rows by.
         roles = dict.fromkeys(keep if keep or roles else table.columns[:1], Role.VERBATIM) | roles
         rows = table.read(roles)
-        predict = LazyTask(model._predictor(), list(model._design.columns))
         output = rows.map_batches(partial(_side_by_side, predict, keep))
         with stage("predicting"):
             write_parts(_in_order(output.to_delayed()), args.output)
@@ -54,9 +53,19 @@ def fitted_to_a_table(saved: Any, path: Path) -> Any:
     return model
 
 
-def _estimator(args: Namespace) -> Any:
-    model = fitted_to_a_table(load(args.model), args.model)
-    return model.set_params(missing=args.missing) if args.missing else model
+def _predictor(args: Namespace) -> tuple[Callable[[Any], Any], list[str], dict[str, Role]]:
+    """The function of a batch, the columns that it makes, and those that it reads."""
+    saved, marks = load(args.model), Spelling.of(args).missing_marks
+    is_grouped = isinstance(saved, ByGroup)
+    models = saved._examples if is_grouped else [fitted_to_a_table(saved, args.model)]
+    for model in [*models, saved._inner] if is_grouped else models:
+        model.set_params(missing=args.missing or model.missing)
+    args.keeps_empty_rows = models[0].missing == "drop"  # so that the output lines up with DATA
+    roles = {k: role for model in models for k, role in design_roles(model._design, marks).items()}
+    if is_grouped:
+        return saved.predict, models[0]._labels, roles | label_roles(saved._groups, marks)
+    function = models[0]._predictor()
+    return LazyTask(function, list(models[0]._design.columns)), function.labels, roles
 
 
 def _side_by_side(predict: Callable[[Any], Any], keep: list[str], rows: pd.DataFrame) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
+from dqr.data.absorbed import Absorbed
 from dqr.data.designs import Design, Factor
 from dqr.data.formula.expressions import Expression, expressions_of
 from dqr.data.formula.parsing import Formula
@@ -51,19 +52,26 @@ def _roles(columns: Iterable[str], expressions: Iterable[Expression]) -> dict[st
 
 def design_roles(design: Design, missing_marks: Collection[str]) -> dict[str, Role]:
     """What was text at the fit is text again, however it looks in this file."""
-
-    def text(levels: Collection[object]) -> Role:
-        return Role.VERBATIM if any(mark in levels for mark in missing_marks) else Role.TEXT
-
     roles = dict.fromkeys(map(str, design.columns or ()), Role.VALUE)
     for term in design.terms:
         if isinstance(term, Factor) and holds_text(term.levels):
-            roles[str(term.column)] = text(term.levels)
+            roles[str(term.column)] = _text(term.levels, missing_marks)
         elif isinstance(term, Built):
             levels = {level for levels in term.levels.values() for level in levels}
-            roles |= dict.fromkeys(term.text_columns, text(levels))
+            roles |= dict.fromkeys(term.text_columns, _text(levels, missing_marks))
     for factor in design.absorbed:
-        for k, expression in enumerate(factor.combination.expressions):
-            if (column := expression.factor_column) and holds_text(labels := factor.levels[k]):
-                roles[column] = text(set(labels))
+        roles |= label_roles(factor, missing_marks)
     return roles
+
+
+def label_roles(factor: Absorbed, missing_marks: Collection[str]) -> dict[str, Role]:
+    pairs = zip(factor.combination.expressions, factor.levels.values.T, strict=True)
+    return {
+        column: _text(set(labels), missing_marks) if holds_text(labels) else Role.VALUE
+        for expression, labels in pairs
+        if (column := expression.factor_column)
+    }
+
+
+def _text(levels: Collection[object], missing_marks: Collection[str]) -> Role:
+    return Role.VERBATIM if any(mark in levels for mark in missing_marks) else Role.TEXT

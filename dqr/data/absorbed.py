@@ -97,6 +97,12 @@ class Absorbed:
     def keys(self) -> pd.Index:
         return pd.Index(keys_of(self.levels))
 
+    @property
+    def index(self) -> pd.Index:
+        levels = self.levels
+        index = pd.MultiIndex.from_frame(levels) if levels.shape[1] > 1 else pd.Index(levels[0])
+        return index.set_names(self.combination.names)
+
     def encode(self, X: pd.DataFrame, findings: Findings) -> Codes:
         local, labels = self.combination.factorised(X, findings)
         codes = np.append(self.keys.get_indexer(labels.index), 0).astype(np.int32).take(local)
@@ -109,9 +115,7 @@ class Absorbed:
 
     def labelled(self, effects: Floats, names: list[str] | None) -> Any:
         """A series of one fit's effects or, with `names`, a frame of several fits'."""
-        levels = self.levels.iloc[order := label_order(self.levels)]
-        index = pd.MultiIndex.from_frame(levels) if levels.shape[1] > 1 else pd.Index(levels[0])
-        index = index.set_names(self.combination.names)
+        index = self.index[order := label_order(self.levels)]
         if names is None:
             return pd.Series(effects[0, order], index, name="effect")
         return pd.DataFrame(effects[:, order].T, index, names)

@@ -46,12 +46,26 @@ class Response(Protocol):
     def encode(self, X: pd.DataFrame, findings: Findings) -> Any: ...
 
 
+class Responses(NamedTuple):
+    """A left-hand side such as `y1 + y2`."""
+
+    each: tuple[Response, ...]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(response.name for response in self.each)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple({name: 0 for response in self.each for name in response.columns})
+
+
 @dataclass(frozen=True)
 class Design:
     terms: tuple[Term, ...]
     intercept: bool
     columns: tuple[Hashable, ...] | None  # those of a frame that the terms read
-    response: Response | None = None
+    response: Response | Responses | None = None
     absorbed: tuple[Any, ...] = ()  # `Absorbed` factors, whose columns follow the named ones
 
     @property

@@ -13,16 +13,18 @@ from dqr.blocks.checks import check_columns, check_values, incomplete_rows, miss
 from dqr.blocks.forms import Dense
 from dqr.blocks.matrix import Matrix
 from dqr.data.column_types import ColumnTypes, conformed
-from dqr.data.designs import Design
+from dqr.data.designs import Design, Response, Responses
 from dqr.data.estimable import Aliasing
 from dqr.data.findings import Findings
 from dqr.data.groups import LABELS, MISSING
 from dqr.data.partitions import (
+    RESPONSES,
     Partition,
     as_vector,
     columns_of,
     device_reference,
 )
+from dqr.typing import Floats
 
 
 def usable_rows(
@@ -38,7 +40,9 @@ def usable_rows(
     keep, n_dropped, w = None, 0, vectors.get("sample_weight")
     unlabelled = {name: vectors[name] == MISSING for name in LABELS if name in vectors}
     if drop:
-        masks = [namespace(v).isnan(v) for name, v in vectors.items() if name not in LABELS]
+        masks = [
+            namespace(v).isnan(v) for name, v in vectors.items() if name not in (RESPONSES, *LABELS)
+        ]
         if isinstance(X, pd.DataFrame):
             needed = X if required is None else columns_of(X, required)
             masks.append(needed.isna().any(axis=1).to_numpy())
@@ -47,7 +51,7 @@ def usable_rows(
         n_dropped = 0 if keep is None else int(namespace(keep).count_nonzero(~keep))
     elif any(namespace(mask).any(mask) for mask in unlabelled.values()):
         raise missing_error("groups")
-    for name in vectors.keys() - {"y", *LABELS}:
+    for name in vectors.keys() - {"y", RESPONSES, *LABELS}:
         values = vectors[name] if keep is None else vectors[name][keep]
         check_values(values, weight_name if name == "sample_weight" else name)
     if w is not None:
@@ -64,6 +68,12 @@ def with_integers(partition: Partition, types: ColumnTypes) -> Partition:
     """With the columns that the frame declares as integers or flags made so in this partition."""
     whole = {name: each for name, each in types.items() if each["kind"] in ("integers", "flags")}
     return partition._replace(X=conformed(partition.X, whole, Findings(len(partition.X))))
+
+
+def _values(response: Response | Responses, X: pd.DataFrame, findings: Findings) -> Floats:
+    if isinstance(response, Responses):
+        return np.array([_values(each, X, findings) for each in response.each])
+    return as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
 
 
 class Encoder(NamedTuple):
@@ -104,15 +114,17 @@ class Encoder(NamedTuple):
     def block(self, partition: Partition) -> Block:
         X, vectors, first_row, n_dropped = partition
         vectors = dict(vectors)
-        y = vectors.pop("y", None)
+        y = vectors.pop(RESPONSES).T if RESPONSES in vectors else vectors.pop("y", None)
         findings = Findings(X.shape[0], self.drop)
         matrix = self._matrix(X := self._conformed(X, findings), findings)
         if (response := self.design.response) is not None:
-            y = as_vector(response.encode(X, findings), response.name) if len(X) else np.empty(0)
+            y = _values(response, X, findings)
         block = Block(matrix, y, vectors, first_row, n_dropped)
         if self.drop:
             # Arrays show their missing values only here.
-            left_out = incomplete_rows(matrix, y) | namespace(y).isnan(y)
+            left_out = incomplete_rows(matrix, y)
+            if y.ndim == 1:  # each of several responses drops its own rows
+                left_out |= namespace(y).isnan(y)
             if findings.left_out is not None:
                 left_out |= asarray_like(findings.left_out, y)
             rows = where_true(~left_out)
@@ -126,7 +138,8 @@ class Encoder(NamedTuple):
             return f"Column {self.design.names[start + j]!r}"
 
         response = self.design.response
-        findings.note_range(block.y, f"The response {response.name!r}" if response else "y")
+        if block.y.ndim == 1:
+            findings.note_range(block.y, f"The response {response.name!r}" if response else "y")
         for form, run in block.X.runs():
             if isinstance(form, Dense):
                 findings.note_ranges(form.values, partial(column_name, run.start))

@@ -28,7 +28,7 @@ def in_order(block: Block) -> Block:
     """By key, and otherwise as they were."""
     order = stable_order(block.vectors["level"])
     forms = tuple(
-        Dense(_gathered(form.values.T, order).T) if isinstance(form, Dense) else form.take(order)
+        Dense(gathered(form.values.T, order).T) if isinstance(form, Dense) else form.take(order)
         for form in block.X.forms
     )
     y, *vectors = thread_map(lambda each: each.take(order), [block.y, *block.vectors.values()])
@@ -44,7 +44,7 @@ def stable_order(keys: Array) -> Indices:
     return order if (ordered[1:] >= ordered[:-1]).all() else np.argsort(keys, kind="stable")
 
 
-def _gathered(columns: Array, order: Indices) -> Floats:
+def gathered(columns: Array, order: Indices) -> Floats:
     """A column at a time, since one fits in cache."""
     out = np.empty(columns.shape)
 
@@ -75,15 +75,16 @@ def _sharing_findings(block: Block, pieces: list[Block]) -> list[Block]:
     ]
 
 
-def deal(block: Block, n_shards: int) -> list[Block]:
-    def shard_of(keys: Array) -> Array:
-        shards = (((keys >> 32) + 2**31) * n_shards >> 32).astype(np.min_scalar_type(n_shards))
-        loose = np.flatnonzero(keys == UNPROFILED)
-        shards[loose] = (loose + block.first_row) % n_shards
-        return shards
+def shard_of(keys: Array, n_shards: int) -> Array:
+    """In the order of the keys, and in integers small enough for a radix sort."""
+    return (((keys >> 32) + 2**31) * n_shards >> 32).astype(np.min_scalar_type(n_shards))
 
+
+def deal(block: Block, n_shards: int) -> list[Block]:
     def by_shard(keys: Array) -> list[Indices]:
-        order = np.argsort(shards := shard_of(keys), kind="stable")
+        shards, loose = shard_of(keys, n_shards), np.flatnonzero(keys == UNPROFILED)
+        shards[loose] = (loose + block.first_row) % n_shards
+        order = np.argsort(shards, kind="stable")
         return np.split(order, np.cumsum(np.bincount(shards, minlength=n_shards))[:-1])
 
     labels = block.report.labels.pop()

@@ -18,9 +18,11 @@ from toolz import identity
 from dqr.data.groups import LABELS, as_labels
 from dqr.data.pairing import RowLabels, check_labels, check_labels_in_memory, pair
 from dqr.data.partitions import (
+    RESPONSES,
     Named,
     Partition,
     as_features,
+    as_table,
     as_vector,
     check_lengths,
     is_in_files,
@@ -183,7 +185,8 @@ def _chunks(values: Any, name: str) -> Chunks:
         lengths = None if np.isnan(values.shape[0]) else values.chunks[0]
         return Chunks(values.__dask_graph__(), keys, lengths, {})
     if name != "X":
-        values = as_labels(values) if name in LABELS else as_vector(values, name)
+        convert = as_table if name == RESPONSES else as_vector
+        values = as_labels(values) if name in LABELS else convert(values, name)
     n_rows, label = values.shape[0], uuid4().hex
     # Enough chunks to spread over a cluster, and each small enough to send.
     n_chunks = max(

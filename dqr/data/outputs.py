@@ -47,7 +47,7 @@ def map_rows(function: RowFunction, X: Any, estimator: str, as_array: bool = Fal
         # A model with no columns still needs one to count the rows by.
         table = inputs.X[columns or inputs.X.columns[:1]]
         return table.map_batches(LazyTask(function, columns))
-    if is_lazy(X):
+    if is_lazy(inputs.X):
         return _map_lazily(function, X, columns)
     if columns is None:
         with current_device_of(device_reference(inputs.X)):

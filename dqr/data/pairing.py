@@ -10,7 +10,16 @@ import pandas as pd
 
 from dqr.arrays import asarray_like, download, namespace
 from dqr.data.groups import LABELS, hash_labels
-from dqr.data.partitions import Named, Partition, as_vector, check_lengths, device_reference
+from dqr.data.partitions import (
+    RESPONSES,
+    AllNamed,
+    Named,
+    Partition,
+    as_table,
+    as_vector,
+    check_lengths,
+    device_reference,
+)
 
 
 @dataclass(frozen=True)
@@ -79,9 +88,12 @@ def pair(X: Any, vectors: Mapping[str, Any], first_row: int = 0) -> Partition:
 
     def vector(values: Any, role: str) -> Any:
         name = role
-        if isinstance(values, Named):
+        if isinstance(values, AllNamed):
+            values = X[values.columns]
+        elif isinstance(values, Named):
             values, name = X[values.column], f"Column {values.column!r}"
-        values = hash_labels(values) if role in LABELS else as_vector(values, name)
+        convert = as_table if role == RESPONSES else as_vector
+        values = hash_labels(values) if role in LABELS else convert(values, name)
         check_lengths(X.shape[0], values.shape[0], name)
         if namespace(values) is namespace(like) and values.device == like.device:
             return values

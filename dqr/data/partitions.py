@@ -3,16 +3,19 @@
 from collections.abc import Hashable, Sequence
 from math import prod
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import array_api_compat
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from dqr.arrays import as_float, take_rows
+from dqr.arrays import as_float, namespace, take_rows
+from dqr.data.layouts import is_xarray
 from dqr.engine.devices import import_cupy
 from dqr.typing import Array
+
+RESPONSES = "Y"  # the vector that holds several, in place of "y"
 
 
 class Partition(NamedTuple):
@@ -33,9 +36,21 @@ class Named(NamedTuple):
 
     column: Hashable
 
+    @property
+    def columns(self) -> list[Hashable]:
+        return [self.column]
+
+
+class AllNamed(Named):
+    """Several responses, whose names are the tuple `column`."""
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return list(cast(Sequence[Hashable], self.column))
+
 
 def is_lazy(value: object) -> bool:
-    return hasattr(value, "__dask_graph__") or is_in_files(value)
+    return (hasattr(value, "__dask_graph__") and not is_xarray(value)) or is_in_files(value)
 
 
 def is_in_files(value: object) -> bool:
@@ -44,12 +59,25 @@ def is_in_files(value: object) -> bool:
 
 
 def opened(X: Any) -> Any:
-    """A path or a glob as its table, and anything else as it is."""
+    """A path or a glob as its table, an xarray as a frame, and anything else as it is."""
+    if is_xarray(X):
+        return _from_xarray(X)
     if not isinstance(X, str | PathLike):
         return X
     from dqr.data.parquet import ParquetTable
 
     return ParquetTable.at(X)
+
+
+def _from_xarray(X: Any) -> pd.DataFrame:
+    """A dataset's variables, or a 2-D array's second dimension, become columns."""
+    if len(X.dims) == 2 and not hasattr(X, "data_vars"):
+        return X.to_pandas()
+    if len(X.dims) != 1:
+        raise ValueError(f"X should have one dimension of rows, but has {tuple(X.dims)}.")
+    if hasattr(X, "data_vars"):
+        return X.to_dataframe()[list(X.data_vars)]
+    return X.to_pandas().to_frame(X.name or "x0")
 
 
 def is_foreign_table(value: object) -> bool:
@@ -111,6 +139,22 @@ def as_vector(values: Any, name: str) -> Array:
         values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{name} should be a 1d array, but has shape {tuple(values.shape)}.")
+    return as_float(values)
+
+
+def as_table(values: Any, name: str) -> Array:
+    """As `as_vector`, with a column for each of several responses."""
+    values = to_pandas(values) if is_foreign_table(values) else _from_torch(values)
+    if isinstance(values, pd.DataFrame):
+        if set(values.dtypes) <= {np.dtype(float)}:
+            return values.to_numpy()
+        columns = [column_values(each, f"Column {label!r}") for label, each in values.items()]
+        return np.array(columns, dtype=float).T
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(float), np.nan)
+    values = values if on_device(values) else np.asarray(values)
+    if not namespace(values).isdtype(values.dtype, ("bool", "integral", "real floating")):
+        raise ValueError(f"{name} must hold numbers, but has the type {values.dtype}.")
     return as_float(values)
 
 

@@ -13,6 +13,7 @@ from dqr.data.designs import Design
 from dqr.data.encoding import Encoder, usable_rows
 from dqr.data.pairing import check_labels_in_memory, pair
 from dqr.data.partitions import (
+    AllNamed,
     Named,
     Partition,
     as_features,
@@ -61,7 +62,8 @@ class Inputs(NamedTuple):
 
     @property
     def named(self) -> list[Hashable]:
-        return [values.column for values in self.vectors.values() if isinstance(values, Named)]
+        named = (values for values in self.vectors.values() if isinstance(values, Named))
+        return [column for values in named for column in values.columns]
 
     @property
     def features(self) -> list[Hashable] | None:
@@ -88,7 +90,7 @@ class Inputs(NamedTuple):
 
     @property
     def response_name(self) -> str:
-        y = self.vectors["y"]
+        y = self.vectors.get("y")
         name = y.column if isinstance(y, Named) else getattr(y, "name", None)
         is_token = is_lazy(y) and not hasattr(y, "map_partitions")
         return "y" if name is None or is_token else str(name)
@@ -238,6 +240,8 @@ def into_blocks(
 
 
 def _named(values: Any, example: Any) -> Any:
+    if isinstance(values, AllNamed):
+        return AllNamed(tuple(_named(name, example).column for name in values.columns))
     if not isinstance(values, str):
         return values
     if not isinstance(example, pd.DataFrame) or values not in example.columns:

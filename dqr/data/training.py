@@ -89,6 +89,14 @@ def absorbs(formula: str | None) -> bool:
     return has_bar(formula)
 
 
+def has_several_responses(formula: str | None) -> bool:
+    if not isinstance(formula, str) or "+" not in formula.partition("~")[0]:
+        return False
+    from dqr.data.formula.formulaic_internals import adds_responses
+
+    return adds_responses(formula)
+
+
 def _parsed(inputs: Inputs, model: Specification) -> Formula | None:
     if model.formula is None:
         width = inputs.example.shape[1] if inputs.features is None else len(inputs.features)

@@ -252,6 +252,7 @@ class GraphDataset(Dataset):
 
     def __exit__(self, *error: object) -> None:
         self._slots.clear()
+        self._source = Source({}, [], {})  # which may hold shuffled blocks, or their files
         self._runner.close()
         super().__exit__(*error)
 

@@ -27,7 +27,7 @@ from dqr.data.groups import LABELS, by_way
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.partitions import columns_of, opened
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data
-from dqr.data.training import Specification, training_data
+from dqr.data.training import Specification, has_several_responses, training_data
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
@@ -90,11 +90,14 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
         with self._training_data(inputs) as (data, design, columns):
             outcome = self._fit(data, columns, seed)
+        self._remember(inputs, design, y, seed)
+        return self._finish(outcome, data, design, columns)
+
+    def _remember(self, inputs: Inputs, design: Design, y: Any, seed: int) -> None:
         used, self._seed = design.columns, seed
         self._column_types = types_of(columns_of(inputs.example, used)) if used else None
         # scikit-learn's wrappers pass y as an array, and expect one back.
         self._predicts_arrays = isinstance(y, np.ndarray)
-        return self._finish(outcome, data, design, columns)
 
     def predict(self, X: Any, rearrange: bool = True) -> Any:
         """The fitted values, in the kind of container that X is, and lazy if X is.
@@ -105,7 +108,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         return map_rows(self._predictor(rearrange), X, type(self).__name__, self._predicts_arrays)
 
     def _predictor(self, rearrange: bool = True) -> RowFunction:
-        check_is_fitted(self)
+        self._check_one_fit()
         ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
         tile = partial(predict_tile, curves=self._curves, ranks=ranks)
         return RowFunction(tile, self._labels, not np.ndim(self.objective_), self._encoder)
@@ -140,6 +143,9 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         tags.regressor_tags.poor_score = True
         return tags
 
+    def _check_one_fit(self) -> None:
+        check_is_fitted(self)
+
     def _check_all(self, clustered: bool) -> None:
         self._check(clustered)
         options.check_choice("missing", self.missing, ("raise", "drop"))
@@ -149,6 +155,8 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         options.check_max_iter(self.max_iter, 0)
 
     def _inputs(self, X: Any, y: Any, sample_weight: Any, groups: Any, has_formula: bool) -> Inputs:
+        if has_several_responses(self.formula):
+            raise ValueError("Only QuantileRegression's own fit takes several responses.")
         if has_formula and y is not None:
             raise ValueError("The formula names the response, so leave y out.")
         if not has_formula and y is None:
@@ -181,7 +189,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     @contextmanager
     def _held_out_data(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[Dataset, Columns]]:
-        check_is_fitted(self)
+        self._check_one_fit()
         inputs = self._inputs(X, y, weights, None, self._design.response is not None)
         opened = held_out_data(inputs, self._encoder, type(self).__name__)
         with single_threaded_blas(), opened as data:
@@ -203,18 +211,25 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         function = RowFunction(tile, list(labels), squeeze, self._encoder)
         return map_rows(function, X, type(self).__name__)
 
-    def _finish(self, outcome: Outcome, data: Dataset, design: Design, columns: Columns) -> Self:
+    def _begin_results(self, data: Dataset, design: Design, columns: Columns) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:  # from an earlier fit
             delattr(self, name)
-        self._design, self._response = replace(design, absorbed=outcome.absorbed), columns.response
+        self._design, self._response = design, columns.response
         self.n_passes_, self.device_ = data.n_passes, data.device.name
+        used, width = design.columns, len(design.names) - design.intercept
+        self.n_features_in_ = width if used is None else len(used)
+        if used and all(isinstance(name, str) for name in used):
+            self.feature_names_in_ = np.array(used, dtype=object)
+
+    def _finish(self, outcome: Outcome, data: Dataset, design: Design, columns: Columns) -> Self:
+        self._begin_results(data, replace(design, absorbed=outcome.absorbed), columns)
         self._store(outcome)
         found = list(outcome.warnings)
         if not self.converged_:
             found.append(ConvergenceWarning(self._shortfall(outcome)))
         self._warnings = tuple(map(str, found))
         for warning in found:
-            warnings.warn(warning, stacklevel=3)
+            warn(str(warning), type(warning))
         self._warn_of_errors()
         return self
 
@@ -231,12 +246,6 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         self.n_samples_, self.n_dropped_ = outcome.n_rows, outcome.n_dropped
         for name, values in outcome.by_quantile.items():
             setattr(self, name, self._by_quantile(values))
-
-        columns = self._design.columns
-        width = len(self._design.names) - self._design.intercept
-        self.n_features_in_ = width if columns is None else len(columns)
-        if columns and all(isinstance(name, str) for name in columns):
-            self.feature_names_in_ = np.array(columns, dtype=object)
 
     def _by_quantile(self, values: Any) -> Any:
         """Without the leading axis, unless `quantile` is a list."""
@@ -306,6 +315,14 @@ class LinearEstimator(Estimator):
         self.params_, self.term_names_ = self._by_quantile(params), self._design.names
         self.coef_ = self.params_[..., intercept:]
         self.intercept_ = self._by_quantile(params[:, 0] if intercept else np.zeros(len(params)))
+
+    @property
+    def estimates_(self) -> Any:
+        """`params_` by term: a series, or a frame with a row for each of a list of quantiles."""
+        terms = pd.Index(self.term_names_, name="term")
+        if self.params_.ndim == 1:
+            return pd.Series(self.params_, terms, name="estimate")
+        return pd.DataFrame(self.params_, pd.Index(self._taus, name="quantile"), terms)
 
     @property
     def fixed_effects_(self) -> dict[str, Any]:

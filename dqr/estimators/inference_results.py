@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from dqr.data.effects import mean_moves
 from dqr.data.source import Inputs
@@ -59,6 +58,7 @@ class InferenceResults(LinearEstimator):
         The result is of the same kind as X, with a lower and an upper column for each quantile.
         It says where the true quantile is, not where a new observation will fall.
         """
+        self._check_one_fit()
         covariance, params = self._inferred, self._curves.params
         if self._design.absorbed:
             raise ValueError(
@@ -95,6 +95,7 @@ class InferenceResults(LinearEstimator):
         --------
         >>> model.contrast("treated", relative_to="Intercept")  # doctest: +SKIP
         """
+        self._check_one_fit()
         tail, (weights, top) = tail_of(level), self._sum(expression)
         if relative_to is None:
             return self._frame(_with_ends(top, tail))
@@ -113,7 +114,7 @@ class InferenceResults(LinearEstimator):
             A row for each quantile and `term`, with the columns of `contrast`. Without standard
             errors, it has the estimates alone.
         """
-        check_is_fitted(self)
+        self._check_one_fit()
         tail, params = tail_of(level), self._curves.params
         moves = mean_moves(Inputs.of(X), self._encoder, type(self).__name__)
         rows = np.reshape(list(moves.values()), (-1, params.shape[1]))
@@ -146,6 +147,7 @@ class InferenceResults(LinearEstimator):
         equal_across_quantiles : bool
             Test that those combinations are the same at every quantile, whatever their value.
         """
+        self._check_one_fit()
         params = np.atleast_2d(self.params_)
         matrix: Any
         matrix, values = self._constraints(hypothesis, value)
@@ -172,6 +174,7 @@ class InferenceResults(LinearEstimator):
         """A matplotlib figure of each coefficient against the quantile, with its bands."""
         from dqr.estimators.plots import coefficient_plot
 
+        self._check_one_fit()
         names, bands = self.term_names_, {}
         terms = names if terms is None else [terms] if isinstance(terms, str) else terms
         if unknown := [term for term in terms if term not in names]:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
 from dqr.blocks.checks import check_counts
@@ -26,6 +25,7 @@ from dqr.inference.panel.context import PanelContext
 from dqr.inference.panel.infer import infer as infer_panel
 from dqr.losses import Check, Smooth
 from dqr.passes.evaluate import total_loss
+from dqr.passes.moments import Moments
 from dqr.solvers.dither import dither
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.panel.solver import evaluate
@@ -47,6 +47,11 @@ class InferringEstimator(InferenceResults):
     @property
     @abstractmethod
     def _is_smooth(self) -> bool: ...
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it minimises the check loss of y itself, exactly and with nothing added."""
+        return False
 
     @abstractmethod
     def _fitted_loss(self) -> Smooth | None:
@@ -79,7 +84,7 @@ class InferringEstimator(InferenceResults):
         --------
         >>> model = dqr.load("model.dqr").infer(frame, groups="user")  # doctest: +SKIP
         """
-        check_is_fitted(self)
+        self._check_one_fit()
         if (resolved := methods.resolve(method, groups is not None, self._is_smooth)) is None:
             raise ValueError("infer needs a method, such as 'auto'.")
         inputs = self._inputs(X, y, sample_weight, groups, self._design.response is not None)
@@ -167,8 +172,7 @@ class InferringEstimator(InferenceResults):
 
     def _store(self, outcome: Outcome) -> None:
         super()._store(outcome)
-        assert outcome.context is not None
-        self._moments = _moments_of(outcome.context)
+        self._moments = None if outcome.context is None else _fingerprint(outcome.context.moments)
         if self.dither is not None:
             self.dither_ = outcome.dither
 
@@ -181,16 +185,16 @@ class InferringEstimator(InferenceResults):
         """That the mean of `_fitted_loss` can be, on the fit's own data."""
         return 1.0
 
+    def _expect_own_rows(self, n_rows: int, moments: Moments) -> None:
+        if n_rows != self.n_samples_:
+            raise _other_data(f"It has {n_rows:,} rows, and the fit had {self.n_samples_:,}")
+        own = self._moments
+        if own is not None and not np.allclose(_fingerprint(moments), own, rtol=_SAME, atol=0):
+            raise _other_data("Its values or weights differ")
+
     def _expect_own_data(self, context: Context | PanelContext, columns: Columns) -> None:
         """Raise now if the rows' count or moments differ, and in the next pass if the loss does."""
-        if context.n_rows != self.n_samples_:
-            raise _other_data(
-                f"It has {context.n_rows:,} rows, and the fit had {self.n_samples_:,}"
-            )
-        if self._moments is not None and not np.allclose(
-            _moments_of(context), self._moments, rtol=_SAME, atol=0
-        ):
-            raise _other_data("Its values or weights differ")
+        self._expect_own_rows(context.n_rows, context.moments)
         objective = np.atleast_1d(self.objective_) * self._scale
         slack = _SAME * np.abs(objective) + context.noise
 
@@ -212,8 +216,7 @@ class InferringEstimator(InferenceResults):
         return ({"Dither": f"steps of {step:g}"} if step else {}) | super()._facts()
 
 
-def _moments_of(context: Context | PanelContext) -> Floats:
-    moments = context.moments
+def _fingerprint(moments: Moments) -> Floats:
     return np.append(moments.squares, [moments.weight, moments.y_magnitude])
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from dqr.estimators.base import Estimator
 from dqr.inference import conformal
@@ -67,7 +66,7 @@ class IntervalMixin(Estimator):
         return self
 
     def _check_two_quantiles(self) -> None:
-        check_is_fitted(self)
+        self._check_one_fit()
         if len(self._taus) < 2:
             raise ValueError(
                 "A prediction interval needs two quantiles. Fit with quantile=[0.05, 0.95] for 90%."

@@ -11,6 +11,7 @@ from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
 from dqr.inference.panel.context import PanelContext
 from dqr.passes.evaluate import Curves, Linear
+from dqr.solvers.basis import Basis
 from dqr.solvers.problem import Solution
 from dqr.solvers.summary import Columns, DataSummary
 from dqr.typing import Floats, Mask
@@ -57,8 +58,11 @@ class Outcome(NamedTuple):
 
     def unpenalised(self, context: Context, columns: Columns, dither: float) -> Self:
         """With what inference starts from, and a warning for any redundant columns."""
-        aliasing = _aliasing(context.summary, columns)
-        warnings = [_redundancy(aliasing)] if aliasing else []
+        moments = context.moments
+        aliasing = aliasing_of(
+            context.summary.basis, moments.weight / moments.n_rows, columns.names
+        )
+        warnings = [redundancy(aliasing)] if aliasing else []
         return self._replace(
             n_rows=context.n_rows,
             aliasing=aliasing,
@@ -68,15 +72,13 @@ class Outcome(NamedTuple):
         )
 
 
-def _aliasing(summary: DataSummary, columns: Columns) -> Aliasing | None:
-    basis, moments = summary.basis, summary.moments
+def aliasing_of(basis: Basis, mean_weight: float, names: Sequence[str]) -> Aliasing | None:
     if not len(basis.redundant):
         return None
-    names = [columns.names[j] for j in basis.redundant]
-    return Aliasing.of(basis.null_space, moments.weight / moments.n_rows, names)
+    return Aliasing.of(basis.null_space, mean_weight, [names[j] for j in basis.redundant])
 
 
-def _redundancy(aliasing: Aliasing) -> Warning:
+def redundancy(aliasing: Aliasing) -> Warning:
     return RedundantColumnsWarning(
         f"These columns are linear combinations of earlier ones, so their coefficients are set "
         f"to 0: {listed(aliasing.redundant)}. A new row that breaks such a combination cannot be "

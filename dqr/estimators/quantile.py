@@ -10,9 +10,10 @@ from dqr import options
 from dqr.data.training import absorbs
 from dqr.engine.dataset import Dataset
 from dqr.estimators import fixed_effects
-from dqr.estimators.inferring import InferringEstimator
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
+from dqr.estimators.scanning import RankTestMixin
+from dqr.estimators.several_responses import SeveralResponses
 from dqr.inference import methods
 from dqr.inference.context import Context
 from dqr.inference.panel.context import PanelContext
@@ -28,7 +29,7 @@ from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
 
-class QuantileRegression(InferringEstimator, IntervalMixin):
+class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
     """Linear quantile regression, solved to a certified optimum at any size.
 
     Parameters
@@ -75,6 +76,7 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
     coef_, intercept_ : the slopes, and the intercept (0 if there is none).
     params_, term_names_ : the intercept, if any, followed by the slopes; and their names.
     fixed_effects_ : each absorbed factor's effects, by level.
+    estimates_ : `params_` with labels.
     objective_ : the weighted mean check loss, smoothed if the fit was. `score` never smooths.
     gap_ : how far `objective_` can be above the optimum, as a share of it. With smoothing it is
         an estimate: what one more Newton step would gain.
@@ -87,6 +89,8 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
     device_ : "cpu" or "cuda".
     stderr_, pvalues_, cov_, bootstrap_params_ : with `inference`, or after `infer`.
     warnings_ : whatever casts doubt on the fit or its errors.
+    status_ : for several responses, each one's rows, certificate and warnings. Their results have
+        a further leading axis.
     """
 
     _title = "Quantile regression"
@@ -200,6 +204,10 @@ class QuantileRegression(InferringEstimator, IntervalMixin):
         if self.smoothing is not None:
             return "A fit with smoothing"
         return None if self.solver == "auto" else f"solver={self.solver!r}"
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.smoothing is None and self.solver == "auto" and self.dither is None
 
     @property
     def _is_smooth(self) -> bool:

@@ -19,6 +19,7 @@ class Summary:
     table: pd.DataFrame
     warnings: Sequence[str] = ()
     hidden: Sequence[str] = ()  # terms that are not printed
+    overview: pd.DataFrame | None = None  # printed in place of the table of many fits
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each quantile and term."""
@@ -40,8 +41,9 @@ class Summary:
         return f"<p><b>{escape(self.title)}</b><br>{facts}</p>{self._shown().to_html()}{warnings}"
 
     def _shown(self) -> pd.DataFrame:
-        table = self.table[~self.table["term"].isin(self.hidden)]
-        numbers, terms = table.loc[:, "estimate":], list(table["term"])
+        table = self.table if self.overview is None else self.overview
+        table = table[~table["term"].isin(self.hidden)]
+        numbers, terms = table.loc[:, "term":].iloc[:, 1:], list(table["term"])
         if not terms:
             return pd.DataFrame()
         text = numbers.map("{:.6g}".format).rename(columns=_HEADINGS)
@@ -50,7 +52,7 @@ class Summary:
         if "quantile" not in self.table:
             return text.set_axis(terms)
         labels = table["quantile"].map(quantile_label)
-        if "stderr" in numbers:
+        if numbers.shape[1] > 1:
             return text.set_axis(pd.MultiIndex.from_arrays([list(labels), terms]))
         # Estimates alone read best with the quantiles side by side.
         grid = text.to_numpy().reshape(labels.nunique(), -1).T

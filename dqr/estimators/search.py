@@ -1,6 +1,5 @@
 """Grid search across the cluster."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from os import PathLike
@@ -19,7 +18,7 @@ from dqr.data.source import Inputs
 from dqr.engine.numbering import count_rows
 from dqr.estimators.base import Estimator
 from dqr.estimators.candidates import as_candidates, criteria, uses_groups
-from dqr.exceptions import SearchWarning
+from dqr.exceptions import SearchWarning, warn
 from dqr.selection.folds import Fold, check_splitter, make_folds
 from dqr.selection.trials import Trials, run_trials
 from dqr.solvers.summary import no_rows_error
@@ -101,7 +100,7 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
         }
         self.n_splits_, self.n_passes_ = trials.losses.shape[1], n_passes + best.n_passes_
         for warning in _warnings(grid, chosen, trials):
-            warnings.warn(warning, stacklevel=2)
+            warn(str(warning), type(warning))
             best._warnings += (str(warning),)
         return self
 

@@ -41,9 +41,9 @@ def applied(covariance: Covariance, evidence: Evidence, names: list[str]) -> Cov
         )
     df = np.minimum(covariance.df, _degrees_of_freedom(evidence))
     if covariance.replicates is not None:
-        # Percentiles are too narrow where few rows lie beyond the quantile. The constants give
-        # 93% or more under a skewed x and in far tails, in benchmarks/coverage.py.
-        df = np.minimum(df, 4 + 2 * np.outer(context.tails, _effective_rows(context, inverse)))
+        df = np.minimum(
+            df, percentile_df(context.tails[:, None], _effective_rows(context, inverse))
+        )
     return covariance._replace(
         factors=factors,
         df=df,
@@ -55,6 +55,19 @@ def applied(covariance: Covariance, evidence: Evidence, names: list[str]) -> Cov
         facts=covariance.facts | _cluster_facts(evidence),
         warnings=tuple(warnings),
     )
+
+
+def percentile_df(tails: Floats, effective_rows: Floats) -> Floats:
+    """Percentiles are too narrow where few rows lie beyond the quantile.
+
+    The constants give 93% or more under a skewed x and in far tails, in benchmarks/coverage.py.
+    """
+    return 4 + 2 * tails * effective_rows
+
+
+def are_too_few(tails: Floats, support: Floats) -> Mask:
+    """For any interval of a coefficient that rests on so many rows."""
+    return (support < FEWEST_ROWS) | (tails * support < _FEWEST_BEYOND)
 
 
 def hopeless(evidence: Evidence) -> Mask:
@@ -81,12 +94,8 @@ def _named(names: list[str], terms: Mask) -> str:
 
 
 def _causes_of_nan(evidence: Evidence) -> Iterator[tuple[str, Mask]]:
-    support = _support(evidence)
-    beyond = np.outer(evidence.context.tails, support)
-    yield (
-        "rest on too few rows for an interval",
-        (support < FEWEST_ROWS) | (beyond < _FEWEST_BEYOND),
-    )
+    too_few = are_too_few(evidence.context.tails[:, None], _support(evidence))
+    yield "rest on too few rows for an interval", too_few
     if (clusters := evidence.clusters) is not None:
         kind = "clusters" if evidence.block_size is None else "blocks of rows"
         hidden = clusters.hidden | (min(clusters.counts) < 2)

@@ -13,8 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from dqr.blocks.block import Block
 from dqr.inference.context import Context
 from dqr.passes.neighbours import Neighbours, neighbours
+from dqr.typing import Floats
 
 _FEWEST_BLOCKS = 16  # with fewer, an interval's width is mostly chance
 _MATERIAL = 1.25  # a variance this much too small leaves a 95% interval covering 92%
@@ -36,6 +38,13 @@ def measure(context: Context) -> Callable[[], Order]:
     visit = partial(neighbours, params=context.params, noise=context.noise, n_scales=n_scales)
     found = context.data.defer(visit)
     return lambda: _order(found(), n)
+
+
+def order_of(block: Block, params: Floats, noise: Floats) -> Order:
+    """`measure`, for rows that are at hand."""
+    if not (n_scales := (block.n_rows // _FEWEST_BLOCKS).bit_length()):
+        return Order(False, 1)
+    return _order(neighbours(block, params=params, noise=noise, n_scales=n_scales), block.n_rows)
 
 
 def _order(found: Neighbours, n: int) -> Order:

@@ -245,6 +245,11 @@ def pivots_suit_lasso(m: int, p: int) -> bool:
     return p <= min(m / 2, 100)
 
 
+def is_small_fit(n: Any, p: int) -> Any:
+    """Whether pivots on all n rows beat the general solver, whose overhead is about 1 ms."""
+    return n * (p + 2) ** 2 <= 1.5e6
+
+
 def gram_rows(p: int) -> int:
     """Rows in a thread's share of a Gram matrix: a millisecond's work, and at least 2 p."""
     return max(2**25 // p**2, 2 * p)

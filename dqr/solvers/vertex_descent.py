@@ -26,7 +26,7 @@ from dqr.solvers.interior_point.linalg import (
 )
 from dqr.typing import Floats, Indices
 
-_FREE = -1  # in place of a row, for a direction that no row holds yet
+FREE = -1  # in place of a row, for a direction that no row holds yet
 _MOST_NEWTON_STEPS, _MOST_ROUNDS = 14, 40
 _FEASIBLE = 1e-12  # of the sum of a column's sizes
 _WIDEST_STEP = 4  # later steps all stay within so many times the rows that the last one crossed
@@ -44,17 +44,17 @@ def descend(
     If it finds no duals that meet their constraints, there are no such rows.
     """
     (p, m), (lengths, sizes, jittered) = Z.shape, _sizes_and_jitter(Z, y, jitter)
-    x, fitted, edges, residuals = np.zeros(p), np.full(p, _FREE), np.eye(p), jittered.copy()
+    x, fitted, edges, residuals = np.zeros(p), np.full(p, FREE), np.eye(p), jittered.copy()
     duals, slopes, n_near = np.empty(m), np.empty(p), 5 * p + 40
     if m > 2 * n_near:
         n_near += 4 * _newton_steps(Z, residuals, lengths, tau, x)
     for _ in range(_MOST_ROUNDS):
-        _set_residuals(Z, jittered, edges, fitted, x, residuals)
-        residuals[fitted[fitted != _FREE]] = 0.0  # but not in the answer, whose gap must be true
-        _set_duals(Z, residuals, tau, fitted, duals, slopes)
+        set_residuals(Z, jittered, edges, fitted, x, residuals)
+        residuals[fitted[fitted != FREE]] = 0.0  # but not in the answer, whose gap must be true
+        set_duals(Z, residuals, tau, fitted, duals, slopes)
         if _steepest_edge(edges, fitted, slopes, tau)[0] < 0:
-            _set_residuals(Z, y, edges, fitted, x, residuals)
-            _complete_duals(Z, tau, edges, fitted, slopes, duals)
+            set_residuals(Z, y, edges, fitted, x, residuals)
+            complete_duals(Z, tau, edges, fitted, slopes, duals)
             is_feasible = (np.abs(slopes) <= _FEASIBLE * sizes).all()
             return x, residuals, duals, fitted[: p * is_feasible]
         near = _nearest(residuals, lengths, n_near)
@@ -75,10 +75,15 @@ def _sizes_and_jitter(Z: Floats, y: Floats, jitter: float) -> tuple[Floats, Floa
             size += abs(z[i])
         sizes[j] = size
     for i in range(len(y)):
-        spin = i * _GOLDEN * (1.0 + i * 1e-3)  # quadratic, so that no linear trend explains it
         lengths[i] = np.sqrt(lengths[i]) + 1e-300
-        jittered[i] = y[i] + jitter * (spin - np.floor(spin) - 0.49)
+        jittered[i] = y[i] + jitter * unit_jitter(i)
     return lengths, sizes, jittered
+
+
+@bare
+def unit_jitter(row: int) -> float:
+    spin = row * _GOLDEN * (1.0 + row * 1e-3)  # quadratic, so that no linear trend explains it
+    return spin - np.floor(spin) - 0.49
 
 
 @compiled
@@ -107,7 +112,7 @@ def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: 
             for j in range(p):
                 factor[j, j] += ridge
             cholesky(factor, p)
-        _set_duals(Z, residuals, tau, none, duals[:m], slopes)
+        set_duals(Z, residuals, tau, none, duals[:m], slopes)
         add_scaled(slopes, 1.0, others)
         if 4 * (_WIDEST_STEP * n_crossed + 20 * p) < m:
             near = _nearest(residuals, lengths, _WIDEST_STEP * n_crossed + 20 * p)
@@ -116,7 +121,7 @@ def _newton_steps(Z: Floats, residuals: Floats, lengths: Floats, tau: float, x: 
             for k in range(m):
                 residuals[k], lengths[k] = residuals[near[k]], all_lengths[near[k]]
             residuals = residuals[:m]
-            _set_duals(Z, residuals, tau, none, duals[:m], others)
+            set_duals(Z, residuals, tau, none, duals[:m], others)
             for j in range(p):
                 others[j] = slopes[j] - others[j]
         for j in range(p):
@@ -157,18 +162,45 @@ def _pivot(
 ) -> bool:
     """Descend as if only the `near` rows could change sides. Returns whether it ended."""
     Z, p, m = _columns(all_Z, near), len(x), len(near)
-    residuals, moves, places = np.empty(m), np.empty(m), np.empty(p, np.intp)
-    kinks, weights, rows = np.empty(m), np.empty(m), np.empty(m, np.intp)
-    direction, entering, duals = np.empty(p), np.empty(p), np.empty(m)
+    residuals, duals = np.empty(m), np.empty(m)
+    places, rows = np.empty(p, np.intp), np.empty(m, np.intp)
     for i in range(m):
         residuals[i] = all_residuals[near[i]]
         duals[i] = tau - (residuals[i] < 0)
     for j in range(p):
-        places[j] = _FREE
-        for i in range(m if fitted[j] != _FREE else 0):
+        places[j] = FREE
+        for i in range(m if fitted[j] != FREE else 0):
             if near[i] == fitted[j]:
                 places[j], duals[i] = i, 0.0
 
+    has_ended = walk(Z, residuals, duals, tau, slopes, edges, places, x, np.empty((3, m + p)), rows)
+    for j in range(p):
+        if places[j] != FREE:
+            fitted[j] = near[places[j]]
+    return has_ended
+
+
+@bare
+def walk(
+    Z: Floats,
+    residuals: Floats,
+    duals: Floats,
+    tau: float,
+    slopes: Floats,
+    edges: Floats,
+    places: Indices,
+    x: Floats,
+    work: Floats,
+    rows: Indices,
+) -> bool:
+    """Pivot until no edge descends, and return whether that happened.
+
+    `places` holds the rows of the vertex. `rows` is scratch space for m numbers, and `work` for
+    three times m + p.
+    """
+    p, m = Z.shape
+    moves, kinks, weights = work[0][:m], work[1][:m], work[2][:m]
+    direction, entering = work[0][m : m + p], work[1][m : m + p]
     for _ in range(30 * p + 100):
         j, sign, gain = _steepest_edge(edges, places, slopes, tau)
         if j < 0:
@@ -193,9 +225,9 @@ def _pivot(
             i = rows[k]
             dual = 0.0 if i == row else (tau - 1.0 if duals[i] > 0 else tau)
             _change_dual(Z, i, dual, duals, slopes)
-        if places[j] != _FREE:
+        if places[j] != FREE:
             _change_dual(Z, places[j], tau - (sign > 0), duals, slopes)
-        places[j], fitted[j], residuals[row] = row, near[row], 0.0
+        places[j], residuals[row] = row, 0.0
         for k in range(p):
             edges[j, k] = direction[k] / moves[row]
         for k in range(p):
@@ -211,9 +243,9 @@ def _steepest_edge(
     """Its number or -1, its sign, and how fast the loss falls. Free directions go first."""
     best, sign, gain, steepest, is_free = -1, 0.0, 0.0, -1.0, False
     for j in range(len(held)):
-        is_free |= held[j] == _FREE
+        is_free |= held[j] == FREE
     for j in range(len(held)):
-        if is_free and held[j] != _FREE:
+        if is_free and held[j] != FREE:
             continue
         slope = dot(edges[j], slopes)
         # Leaving a row costs 1 - tau on one side and tau on the other.
@@ -308,14 +340,14 @@ def _columns(Z: Floats, rows: Indices) -> Floats:
 
 
 @bare
-def _set_duals(
+def set_duals(
     Z: Floats, residuals: Floats, tau: float, fitted: Indices, duals: Floats, slopes: Floats
 ) -> None:
     """Each row's dual by its side, with zero for the fitted ones, and the slopes Z @ duals."""
     for i in range(len(duals)):
         duals[i] = tau - (residuals[i] < 0)
     for i in fitted:
-        if i != _FREE:
+        if i != FREE:
             duals[i] = 0.0
     for j in range(len(Z)):
         slopes[j] = dot(Z[j], duals)
@@ -329,13 +361,13 @@ def _change_dual(Z: Floats, row: int, dual: float, duals: Floats, slopes: Floats
 
 
 @bare
-def _set_residuals(
+def set_residuals(
     Z: Floats, y: Floats, edges: Floats, fitted: Indices, x: Floats, residuals: Floats
 ) -> None:
     """Afresh, once x has been moved exactly onto the fitted rows."""
     for j in range(2 * len(x)):
         row = fitted[j % len(x)]
-        if row != _FREE:
+        if row != FREE:
             miss = y[row]
             for k in range(len(x)):
                 miss -= x[k] * Z[k, row]
@@ -346,7 +378,7 @@ def _set_residuals(
 
 
 @bare
-def _complete_duals(
+def complete_duals(
     Z: Floats, tau: float, edges: Floats, fitted: Indices, slopes: Floats, duals: Floats
 ) -> None:
     """Give the fitted rows the duals that cancel the slopes, as far as their bounds allow."""

@@ -6,13 +6,15 @@ renamed. A new field needs a default, and a renamed one needs a `Codec` that kee
 
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
-from dqr.data.designs import Design, Factor, Numbers, WholeArray
+from dqr.data.designs import Design, Factor, Numbers, Responses, WholeArray
 from dqr.data.estimable import Aliasing
+from dqr.data.layouts import Layout
 from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
 from dqr.inference.methods import Bootstrap, Sandwich
 from dqr.kernel.features import ExtraVariance, KernelCurves, Nystrom
 from dqr.losses import Check
+from dqr.many.fits import Fits
 from dqr.passes.evaluate import Linear, WithEffects
 from dqr.storage.codec import Codec, record
 from dqr.storage.fitted_models import ESTIMATOR
@@ -35,6 +37,7 @@ CODECS: dict[str, Codec] = {
     "factor": record(Factor),
     "formula terms": FORMULA_TERMS,
     "response": RESPONSE,
+    "responses": record(Responses),
     "absorbed": ABSORBED,
     # Fits
     "linear": record(Linear),
@@ -45,5 +48,7 @@ CODECS: dict[str, Codec] = {
     "check loss": record(Check),
     "covariance": record(Covariance),
     "aliasing": record(Aliasing),
+    "fits": record(Fits),
+    "layout": record(Layout),
     "calibration": record(Calibration),
 }

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Term as ParsedTerm
 
-from dqr.data.designs import Design, Factor, Numbers, Term
+from dqr.data.designs import Design, Factor, Numbers, Responses, Term
 from dqr.data.formula.evaluation import Labels, evaluate, evaluate_part, operation
 from dqr.data.formula.expressions import Expression, State, columns_read, expressions_of
 from dqr.data.formula.formulaic_internals import products_of, spans_intercept
@@ -42,9 +42,13 @@ def formula_design(
     """`check_width` is given the number of columns before any of them is named or built."""
     expressions, intercept = expressions_of(formula.terms), "1" in formula.terms
     columns = columns_read(expressions, example.columns)
-    response = Response(formula.response, {}, columns_read([formula.response], example.columns))
+
+    def response(state: State) -> Response | Responses:
+        each = [Response(y, state, columns_read([y], example.columns)) for y in formula.responses]
+        return each[0] if len(each) == 1 else Responses(tuple(each))
+
     if _is_just_numbers(formula, example):
-        return Design((Numbers(columns),), intercept, columns, response)
+        return Design((Numbers(columns),), intercept, columns, response({}))
 
     rows, state, found = _learn(data, formula, example, max_levels)
     for expression in formula.of_slopes:
@@ -57,16 +61,21 @@ def formula_design(
         for each, labels in values.items()
         if isinstance(labels, Labels)
     }
-    check_levels({each.code: len(own) for each, own in levels.items()}, max_levels)
+    alone = {each.code: len(own) for each, own in levels.items() if formula.absorbing(each.code)}
+    check_levels(alone, max_levels)
     interactions = _interactions(formula.terms, values, levels, check_width)
     terms = tuple(_terms(interactions, state, levels, rows[list(columns)]))
-    return Design(terms, intercept, columns, response._replace(state=state))
+    return Design(terms, intercept, columns, response(state))
 
 
 def _is_just_numbers(formula: Formula, example: pd.DataFrame) -> bool:
     """Whether it only lists numeric columns, so that there is nothing to learn or to build."""
     factors = [term.factors for term in formula.terms if term != "1"]
-    if not factors or max(map(len, factors)) > 1 or len(factors) + 1 != len(formula.of_slopes):
+    if (
+        not factors
+        or max(map(len, factors)) > 1
+        or len(factors) + len(formula.responses) != len(formula.of_slopes)
+    ):
         return False
     kinds = {name: dtype.kind for name, dtype in example.dtypes.items()}
     return all(each.is_column and kinds[each.code] in "iuf" for each in formula.of_slopes)
@@ -102,7 +111,7 @@ def _learn(
     statistics = data.reduce(
         partial(
             gather_statistics,
-            maybe_factors=[each for each in maybe_factors if each != formula.response],
+            maybe_factors=[each for each in maybe_factors if each not in formula.responses],
             learners=learners,
             max_levels=max_levels,
             sample_size=np.inf if data.passes_are_local else SAMPLE_ROWS,

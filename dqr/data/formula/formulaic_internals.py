@@ -38,6 +38,11 @@ def has_bar(text: str) -> bool:
     return any(each.kind is Token.Kind.OPERATOR and "|" in each.token for each in tokenize(text))
 
 
+def adds_responses(text: str) -> bool:
+    operators = "".join(each.token for each in tokenize(text) if each.kind is Token.Kind.OPERATOR)
+    return "~" in operators and "+" in operators.partition("~")[0]
+
+
 def parse_formula(text: str, dot: list[str]) -> Any:
     return formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": dot})
 

@@ -16,7 +16,7 @@ _MARKUP = re.compile(r"\x1b\[[\d;]*m|[⧛⧚]")  # with which formulaic highligh
 
 
 class Formula(NamedTuple):
-    response: Expression
+    responses: tuple[Expression, ...]
     terms: list[Term]
     columns: tuple[str, ...]  # all that it reads, the response's included
     absorbed: tuple[Term, ...] = ()  # those after "|"
@@ -24,7 +24,7 @@ class Formula(NamedTuple):
     @property
     def of_slopes(self) -> list[Expression]:
         """The expressions before any "|", the response's included."""
-        return [self.response, *expressions_of(self.terms)]
+        return [*self.responses, *expressions_of(self.terms)]
 
     @property
     def expressions(self) -> list[Expression]:
@@ -41,7 +41,8 @@ class Formula(NamedTuple):
     @property
     def required(self) -> tuple[str, ...]:
         """The columns in which a missing value is sure to leave the row incomplete."""
-        strict = (each for each in self.expressions if not fills_missing(each))
+        own = self.responses if len(self.responses) > 1 else ()  # each drops its own rows
+        strict = (each for each in self.expressions if not (each in own or fills_missing(each)))
         return columns_read(strict, self.columns)
 
     @classmethod
@@ -68,22 +69,22 @@ class Formula(NamedTuple):
         rhs, absorbed = rhs if isinstance(rhs, tuple) else (rhs, ())
         if absorbed != () and not (absorbed := tuple(term for term in absorbed if term != "1")):
             raise ValueError(f"The formula {text!r} names no factor after its '|'.")
-        if lhs is None or rhs is None or len(lhs) != 1 or len(lhs[0].factors) != 1:
-            raise ValueError(f"The formula needs one response, as in 'y ~ x', but is {text!r}.")
+        if lhs is None or rhs is None or {len(term.factors) for term in lhs} != {1}:
+            raise ValueError(f"The formula needs a response, as in 'y ~ x', but is {text!r}.")
         if re.search(r"[*^:]", text):
             _refuse_lost_powers(text, dot)
 
         terms = [term for term in rhs if intercept or term != "1"]
-        response, names = Expression.of(lhs[0].factors[0]), set(available)
+        responses, names = tuple(Expression.of(term.factors[0]) for term in lhs), set(available)
         if absorbed:
             terms = _with_intercept([term for term in terms if term not in absorbed])
             _refuse_learning(expressions_of(absorbed))
-        expressions = [response, *expressions_of([*terms, *absorbed])]
+        expressions = [*responses, *expressions_of([*terms, *absorbed])]
         columns = columns_read(expressions, names)
         for expression in expressions:
             expression.check_row_wise(names)
             _refuse_false_friends(expression, names)
-        return cls(response, terms, columns, absorbed)
+        return cls(responses, terms, columns, absorbed)
 
 
 def check_formula(text: str) -> None:

@@ -74,7 +74,9 @@ def _begin(panel: Panel, with_effects: bool, problem: Problem) -> tuple[Steps, P
     """Fit the sample, and see from it how wide the first pass must be."""
     params = np.zeros(len(panel.summary.sd)) if problem.start is None else problem.start
     width, n, p = np.inf, panel.summary.moments.n_rows, panel.rank
-    if not _is_direct(panel, problem) and (m := panel.sample.n_rows):
+    if not p:
+        width = 0.0  # each level's quantile is the whole fit
+    elif not _is_direct(panel, problem) and (m := panel.sample.n_rows):
         sample = with_leverage(panel.sample, panel.n_slopes)
         if problem.start is None:
             fit, share = PanelSolution(params), m / n
