@@ -58,7 +58,7 @@ class Layout(NamedTuple):
     def arranged(
         self, values: Array, after: Sequence[pd.Index] = (), before: Sequence[Any] = ()
     ) -> Any:
-        """Values with an axis for the responses, and others that are named. For xarray, labelled."""
+        """Values with an axis for the responses, among other named ones. For xarray, labelled."""
         if self.row_dimension is None:
             return values
         import xarray

@@ -1,6 +1,6 @@
 """X, y and weights of any kind, cut into partitions whose rows correspond."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from os import PathLike
 from typing import Any, NamedTuple, cast
@@ -12,6 +12,7 @@ import scipy.sparse
 
 from dqr.arrays import as_float, namespace, take_rows
 from dqr.data.layouts import is_xarray
+from dqr.engine.dask_internals import meta_of
 from dqr.engine.devices import import_cupy
 from dqr.typing import Array
 
@@ -56,6 +57,13 @@ def is_lazy(value: object) -> bool:
 def is_in_files(value: object) -> bool:
     """Whether it is a `ParquetTable`, whose module is slow to import."""
     return hasattr(value, "map_batches") and hasattr(value, "runs")
+
+
+def map_frames(X: Any, function: Callable[[pd.DataFrame], Any]) -> Any:
+    """A Dask frame or series of the function's results, for any lazy table."""
+    if is_in_files(X):
+        return X.map_batches(function)
+    return X.map_partitions(function, meta=function(meta_of(X)))
 
 
 def opened(X: Any) -> Any:

@@ -17,7 +17,7 @@ from dqr.data.formula.parsing import Formula
 from dqr.data.groups import by_way
 from dqr.data.levels import decoded
 from dqr.data.pairing import check_labels_in_memory
-from dqr.data.partitions import check_lengths, is_in_files, is_lazy
+from dqr.data.partitions import check_lengths, is_lazy, map_frames
 from dqr.data.source import Inputs
 from dqr.estimators import many_results
 from dqr.estimators.base import Estimator
@@ -89,11 +89,11 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         inputs, predict = Inputs.of(X, min_rows=0), partial(self._predict, rearrange=rearrange)
         _check_table(inputs, self._groups.combination.names)
-        if is_in_files(inputs.X):
-            return inputs.X[inputs.X.columns].map_batches(predict)
-        if inputs.is_lazy:
-            return inputs.X.map_partitions(predict, meta=predict(inputs.example[:0]))
-        return predict(inputs.X)
+        return (
+            map_frames(inputs.X[list(inputs.X.columns)], predict)
+            if inputs.is_lazy
+            else predict(inputs.X)
+        )
 
     def summary(self) -> Summary:
         """It prints how the estimates spread. `to_frame()` gives each group's."""

@@ -16,7 +16,7 @@ from dqr.data.findings import Findings
 from dqr.data.grouping import gathered, shard_of, stable_order
 from dqr.data.level_survey import LevelSurvey
 from dqr.data.levels import decoded
-from dqr.data.partitions import Partition, is_in_files
+from dqr.data.partitions import Partition, map_frames
 from dqr.data.source import Handling, Inputs, open_partitions
 from dqr.engine.dataset import Dataset, even_slices
 from dqr.engine.devices import CPU
@@ -126,7 +126,7 @@ def fit_lazily(job: GroupJob, X: Any) -> list[GroupFits]:
         parts: list[GroupFits] = data.reduce(partial(_fit_partition, job))
     for key in large.tolist():
         only = partial(_rows_of_group, job, key)
-        rows = X[columns].map_batches(only) if is_in_files(X) else X[columns].map_partitions(only)
+        rows = map_frames(X[columns], only)
         labels = job.codes(rows.map_partitions(pd.DataFrame.head, 1).compute())[1]
         fits = Fits.empty(1, job.n_quantiles, 0)
         models = _record(fits, 0, int(groups.counts[key]), *_fit_rows(job, rows[job.features]))

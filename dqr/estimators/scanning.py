@@ -54,7 +54,7 @@ class RankTestMixin(InferringEstimator):
         layout, values = Layout.of(candidates, X)
         with single_threaded_blas():
             null = self._null_fit(inputs, values.shape[0])
-            if on_device(values):
+            if on_device(values) and not is_lazy(values):
                 parts, places = [null.scores(values, np.arange(layout.size))], None
             else:
                 values = as_table(values, "candidates") if hasattr(values, "columns") else values
@@ -72,7 +72,7 @@ class RankTestMixin(InferringEstimator):
             raise ValueError("For candidates in Dask, pass frame.to_dask_array(lengths=True).")
         if not self._is_plain or self._design.absorbed or self.weight_type == "frequency":
             raise ValueError(
-                "rank_test needs the plain exact fit, without absorbed factors or frequency weights."
+                "rank_test needs a plain exact fit, with no absorbed factors or frequency weights."
             )
         if (
             3 * 8 * self.n_samples_ * (len(self.term_names_) + len(self._taus))

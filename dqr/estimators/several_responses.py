@@ -97,7 +97,7 @@ class SeveralResponses(InferringEstimator):
         return -float(np.mean(losses[weights > 0] / weights[weights > 0]))
 
     def summary(self) -> Summary:
-        """The estimates, with the facts of the fit. Of several responses, it prints their spread."""
+        """The estimates and the facts of the fit. Of several responses, it prints their spread."""
         if self._fits is None:
             return super().summary()
         labels = self._layout.index.to_frame(index=False)

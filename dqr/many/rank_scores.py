@@ -3,7 +3,7 @@
 Let a be the null fit's dual, and z* a candidate's residual on the null model's columns. If z has no
 effect at the quantile tau, then (z*'a)^2 / (tau (1 - tau) z*'z*) is about chi-squared on one degree
 (Gutenbrunner, Jureckova, Koenker and Portnoy, 1993). The scores of two quantiles covary as
-min(tau, tau') - tau tau', which gives a joint test.
+their duals do, which gives a joint test.
 """
 
 from typing import NamedTuple, Self
@@ -30,6 +30,7 @@ class NullFit(NamedTuple):
     w: Floats | None
     rows: Indices | None  # of the candidates, if some are left out
     taus: Floats
+    covariance: Floats  # of the duals; where fits cross or y is tied, theory would misstate it
     intercept: bool
     drop: bool
 
@@ -44,7 +45,8 @@ class NullFit(NamedTuple):
             for fit, tau in zip(params, taus.tolist(), strict=True)
         ]
         weights = None if (w == 1).all() else w
-        return cls(np.vstack([Q, *duals]) * w, weights, None, taus, intercept, False)
+        covariance = np.dot(duals, np.transpose(duals)) / (len(y) - len(Q))
+        return cls(np.vstack([Q, *duals]) * w, weights, None, taus, covariance, intercept, False)
 
     def scores(self, Z: Array, places: Indices) -> Floats:
         """(candidates, quantiles): z*'a / |z*|, and NaN for one that the null model explains."""
@@ -82,7 +84,6 @@ class NullFit(NamedTuple):
         """Each quantile's statistics and p-values, and the joint p-values. They go by F."""
         taus, (n_directions, n) = self.taus, self.directions.shape
         df = n - (n_directions - len(taus)) - 1
-        covariance = np.minimum.outer(taus, taus) - np.outer(taus, taus)
-        statistics = scores**2 / np.diag(covariance)
-        joint = np.einsum("jk,jk->j", scores @ np.linalg.inv(covariance), scores) / len(taus)
+        statistics, inverse = scores**2 / (taus * (1 - taus)), np.linalg.pinv(self.covariance)
+        joint = np.einsum("jk,jk->j", scores @ inverse, scores) / len(taus)
         return statistics, special.fdtrc(1, df, statistics), special.fdtrc(len(taus), df, joint)

@@ -121,7 +121,8 @@ def _orthonormalise(X: Floats, used: Indices, w: Floats, Z: Floats, R: Floats) -
         for k in range(j):
             R[k, j] = dot(z, Z[k])
             add_scaled(z, -R[k, j], Z[k])
-        if not (after := dot(z, z)) > _DEPENDENT**2 * before:
+        after = dot(z, z)
+        if not after > _DEPENDENT**2 * before:
             return False
         R[j, j] = np.sqrt(after)
         inverse = 1.0 / R[j, j]
