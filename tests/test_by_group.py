@@ -104,7 +104,7 @@ def test_a_failure_stops_no_other_group(shops):
 def test_what_is_wrong_for_all_groups_raises(shops):
     with pytest.raises(ValueError, match="'q', which is not a column"):
         ByGroup(Plain(formula="y ~ q"), "shop").fit(shops)
-    with pytest.raises(ValueError, match="No group could be fitted.*Negative values"):
+    with pytest.raises(ValueError, match=r"No group could be fitted.*Negative values"):
         ByGroup(Plain(formula="y ~ z"), "shop").fit(shops, sample_weight=-shops.w)
     with pytest.raises(ValueError, match="needs a table"):
         ByGroup(Plain(), "shop").fit(shops[["x"]].to_numpy(), shops.y)

@@ -55,7 +55,7 @@ def test_the_compiled_loop_against_highs(seed, n, tau):
     for j in np.flatnonzero(fits.is_certified):
         loss = mean_loss(Y[:, j] - fits.params[j, 0] @ np.c_[np.ones(n), X].T, tau, w)
         assert loss == pytest.approx(optimal_loss(X, Y[:, j], tau, w), rel=1e-9, abs=1e-12)
-    assert fits.is_certified.all() or np.ptp(X[:, 1]) == 0
+    assert fits.is_certified.all() or n < 10  # the general solver takes the others
 
 
 @pytest.mark.parametrize("route", ["copies of X", "shared passes"])

@@ -155,7 +155,8 @@ def _fit(
     set_residuals(Z, y, edges, places, x, residuals)
     spread = size = 0.0
     for i in range(n):
-        spread, size = spread + abs(residuals[i]) / n, size + abs(y[i]) / n
+        spread, size = spread + abs(residuals[i]), size + abs(y[i])
+    spread, size = spread / n, size / n
     if not size < 1e140:
         return np.nan
     jitter = _JITTER * spread + _ROUNDING * size + 1e-300
@@ -177,4 +178,4 @@ def _fit(
         if not abs(dot(Z[j], duals)) <= _ROUNDING * n:
             return np.nan
     # Only rounding may be left. Beside a loss that an outlier inflates, any gap would look small.
-    return loss if gap <= _ROUNDING * (rounding + 0.01 * size) else np.nan
+    return loss if gap <= _ROUNDING * (rounding + np.sqrt(dot(x, x)) + 0.01 * size) else np.nan

@@ -365,13 +365,14 @@ def set_residuals(
     Z: Floats, y: Floats, edges: Floats, fitted: Indices, x: Floats, residuals: Floats
 ) -> None:
     """Afresh, once x has been moved exactly onto the fitted rows."""
-    for j in range(2 * len(x)):
-        row = fitted[j % len(x)]
-        if row != FREE:
-            miss = y[row]
-            for k in range(len(x)):
-                miss -= x[k] * Z[k, row]
-            add_scaled(x, miss, edges[j % len(x)])
+    for _ in range(2):
+        for j in range(len(x)):
+            row = fitted[j]
+            if row != FREE:
+                miss = y[row]
+                for k in range(len(x)):
+                    miss -= x[k] * Z[k, row]
+                add_scaled(x, miss, edges[j])
     combine_rows(Z, x, residuals)
     for i in range(len(y)):
         residuals[i] = y[i] - residuals[i]
@@ -382,7 +383,7 @@ def complete_duals(
     Z: Floats, tau: float, edges: Floats, fitted: Indices, slopes: Floats, duals: Floats
 ) -> None:
     """Give the fitted rows the duals that cancel the slopes, as far as their bounds allow."""
-    for j in range(2 * len(fitted)):
-        row, edge = fitted[j % len(fitted)], edges[j % len(fitted)]
-        dual = min(max(duals[row] - dot(edge, slopes), tau - 1.0), tau)
-        _change_dual(Z, row, dual, duals, slopes)
+    for _ in range(2):
+        for j in range(len(fitted)):
+            dual = min(max(duals[fitted[j]] - dot(edges[j], slopes), tau - 1.0), tau)
+            _change_dual(Z, fitted[j], dual, duals, slopes)
