@@ -16,6 +16,7 @@ from benchmarks import (
     out_of_core,
     panels,
     penalised,
+    restricted,
     smooth,
     start_up,
 )
@@ -38,6 +39,10 @@ BENCHMARKS = {
     "panel-coverage": panels.coverage,
     **{name: partial(many.responses, name) for name in many.WORKLOADS},
     "groups": many.groups,
+    "positive": restricted.positive,
+    "non-crossing": restricted.non_crossing,
+    "censored": restricted.censored,
+    "censored-coverage": restricted.censored_coverage,
     "sparse": penalised.run,
     "search": penalised.search,
     "solvers": penalised.solvers,

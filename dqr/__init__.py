@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         RedundantColumnsWarning,
         SearchWarning,
         SimilarLevelsWarning,
+        UnidentifiedWarning,
     )
     from dqr.inference.methods import Bootstrap, Sandwich
     from dqr.storage import load
@@ -37,6 +38,7 @@ __all__ = [
     "Sandwich",
     "SearchWarning",
     "SimilarLevelsWarning",
+    "UnidentifiedWarning",
     "load",
 ]
 
@@ -56,6 +58,7 @@ _HOMES = {
     "QuantileRegression": "dqr.estimators.quantile",
     "RedundantColumnsWarning": "dqr.exceptions",
     "RobustRegression": "dqr.estimators.robust",
+    "UnidentifiedWarning": "dqr.exceptions",
     "load": "dqr.storage",
 }
 

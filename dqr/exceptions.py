@@ -53,6 +53,10 @@ class InferenceWarning(UserWarning):
     """The standard errors are doubtful, or some are NaN. The message says why."""
 
 
+class UnidentifiedWarning(UserWarning):
+    """Censoring hides some quantile, or some terms of it. They were given NaN."""
+
+
 class ManyFitsWarning(UserWarning):
     """Of the fits for many responses or groups, some failed or are in doubt. See `status_`."""
 

@@ -46,6 +46,18 @@ def check_smoothing(smoothing: object, solver: str) -> None:
             raise ValueError("A smoothed loss is fitted by Newton's method: leave solver out.")
 
 
+def departure(restriction: str | None, smoothing: object, solver: str) -> str | None:
+    """In words, how a fit departs from the plain exact one, if it does."""
+    if restriction or smoothing is not None:
+        return f"A fit with {restriction or 'smoothing'}"
+    return None if solver == "auto" else f"solver={solver!r}"
+
+
+def check_exact(option: str | None, smoothing: object, solver: str) -> None:
+    if option and (other := departure(None, smoothing, solver)):
+        raise ValueError(f"{other} cannot be combined with {option}, which needs the exact solver.")
+
+
 def check_alpha(alpha: Any, n_quantiles: int, positive: bool = False) -> None:
     if isinstance(alpha, str) and alpha == "auto":
         return

@@ -19,6 +19,7 @@ class Block(NamedTuple):
     sample_weight  positive weights; without them, all are 1
     groups         a 64-bit hash of each row's cluster
     second_groups  the same for a second kind of cluster
+    lower, upper   the limits of a censored y
     level          in a panel, a hash of each row's level; see `dqr.passes.panel`
     leverage       once the data is summarised; see `dqr.passes.leverage`
     """

@@ -1,5 +1,6 @@
 """The command's options. The estimators check the values, so their choices are only named here."""
 
+import re
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,18 @@ def auto_or_integer(text: str) -> str | int:
     return text if text == "auto" else int(text)
 
 
+def signs(text: str) -> dict[str, int]:
+    return {name: int(sign) for name, sign in (part.rsplit("=", 1) for part in text.split(","))}
+
+
+def limits(text: str) -> tuple[object, object]:
+    def limit(part: str) -> object:
+        return float(part) if re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", part) else part or None
+
+    lower, upper = text.split(",")
+    return limit(lower), limit(upper)
+
+
 _PARAMETERS: list[tuple[str, str, Callable[[str], object], str]] = [
     ("--penalty", "NAME", str, "penalized: l1, l2, elasticnet, scad, mcp, group_lasso, ..."),
     ("--alpha", "X", auto_or_numbers, "penalized, kernel: the penalty's strength, or auto"),
@@ -44,6 +57,9 @@ _PARAMETERS: list[tuple[str, str, Callable[[str], object], str]] = [
     ("--inference", "NAME", str, f"standard errors: {_METHODS}"),
     ("--weight-type", "NAME", str, "quantile, robust: sampling (default), or frequency for counts"),
     ("--dither", "X", auto_or_numbers, "quantile, robust: the step of a rounded y, or auto"),
+    ("--constraints", "TEXT", str, "quantile, penalized: such as 'a >= 0, a + b = 1'"),
+    ("--monotonic-cst", "COLUMN=SIGN,...", signs, "quantile, penalized: such as age=1,price=-1"),
+    ("--censored-at", "LOWER,UPPER", limits, "quantile: numbers or columns, as in ',1000'"),
     ("--missing", "HOW", str, "raise (default), or drop incomplete rows"),
     ("--device", "NAME", str, "auto (default), cpu or cuda"),
     ("--solver", "NAME", str, "auto (default), or a solver by name"),
@@ -105,6 +121,11 @@ def _add_fit(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="fit each group that these columns make",
     )
+    for flag, purpose in [
+        ("positive", "quantile, penalized: keep every slope at 0 or above"),
+        ("non-crossing", "quantile: fit the quantiles jointly, so that none crosses another"),
+    ]:
+        add(f"--{flag}", dest=PARAMETER + flag.replace("-", "_"), action="store_true", help=purpose)
     add("--seed", dest=f"{PARAMETER}random_state", type=int, metavar="N", help="default: 0")
     _add_errors(add)
 

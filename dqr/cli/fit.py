@@ -9,7 +9,7 @@ from dqr.cli.arguments import MODELS, PARAMETER
 from dqr.cli.cluster import running
 from dqr.cli.inputs import Table, open_table
 from dqr.cli.messages import stage
-from dqr.cli.roles import Role, formula_roles
+from dqr.cli.roles import Role, formula_roles, limit_roles
 from dqr.cli.writing import check_output, print_summary
 from dqr.data.files import find_files
 from dqr.data.formula.expressions import UnknownColumnError
@@ -77,6 +77,7 @@ def _estimator(args: Namespace) -> Any:
 
 def _roles(table: Table, args: Namespace) -> dict[str, Role]:
     named = named_roles(args) | dict.fromkeys(args.by or (), Role.LABEL)
+    named |= limit_roles(vars(args).get(f"{PARAMETER}censored_at"))
     features = [name for name in table.columns if name not in named]
     try:
         formula = Formula.parse(args.formula, list(features), list(table.columns), intercept=True)

@@ -29,6 +29,10 @@ def response_roles(response: Response) -> dict[str, Role]:
     return _roles(response.columns, [response.expression])
 
 
+def limit_roles(censored_at: Iterable[object] | None) -> dict[str, Role]:
+    return {limit: Role.VALUE for limit in censored_at or () if isinstance(limit, str)}
+
+
 def _roles(columns: Iterable[str], expressions: Iterable[Expression]) -> dict[str, Role]:
     roles = dict.fromkeys(columns, Role.VALUE)
     for expression in expressions:

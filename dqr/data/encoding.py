@@ -11,6 +11,7 @@ from dqr.arrays import asarray_like, download, namespace, where_true
 from dqr.blocks.block import Block
 from dqr.blocks.checks import check_columns, check_values, incomplete_rows, missing_error
 from dqr.blocks.forms import Dense
+from dqr.blocks.limits import LIMITS, censored
 from dqr.blocks.matrix import Matrix
 from dqr.data.column_types import ColumnTypes, conformed
 from dqr.data.designs import Design, Response, Responses
@@ -53,6 +54,8 @@ def usable_rows(
         raise missing_error("groups")
     for name in vectors.keys() - {"y", RESPONSES, *LABELS}:
         values = vectors[name] if keep is None else vectors[name][keep]
+        if name in LIMITS:
+            name, values = "censored_at", namespace(values).clip(values, -1.0, 1.0)
         check_values(values, weight_name if name == "sample_weight" else name)
     if w is not None:
         if namespace(w).any(w < 0):
@@ -119,7 +122,7 @@ class Encoder(NamedTuple):
         matrix = self._matrix(X := self._conformed(X, findings), findings)
         if (response := self.design.response) is not None:
             y = _values(response, X, findings)
-        block = Block(matrix, y, vectors, first_row, n_dropped)
+        block = censored(Block(matrix, y, vectors, first_row, n_dropped))
         if self.drop:
             # Arrays show their missing values only here.
             left_out = incomplete_rows(matrix, y)

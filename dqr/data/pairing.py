@@ -13,6 +13,7 @@ from dqr.data.groups import LABELS, hash_labels
 from dqr.data.partitions import (
     RESPONSES,
     AllNamed,
+    Constant,
     Named,
     Partition,
     as_table,
@@ -88,6 +89,8 @@ def pair(X: Any, vectors: Mapping[str, Any], first_row: int = 0) -> Partition:
 
     def vector(values: Any, role: str) -> Any:
         name = role
+        if isinstance(values, Constant):
+            return namespace(like).full(X.shape[0], values.column, device=like.device)
         if isinstance(values, AllNamed):
             values = X[values.columns]
         elif isinstance(values, Named):

@@ -50,6 +50,14 @@ class AllNamed(Named):
         return list(cast(Sequence[Hashable], self.column))
 
 
+class Constant(Named):
+    """The same number in every row, which is `column`. Like a name, it needs no pairing."""
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return []
+
+
 def is_lazy(value: object) -> bool:
     return (hasattr(value, "__dask_graph__") and not is_xarray(value)) or is_in_files(value)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -58,6 +58,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     _takes_two_ways = False  # of clustering
     _seed: int | None = None
     _warnings: tuple[str, ...] = ()
+    _more_facts: Mapping[str, str] = {}
 
     @abstractmethod
     def _check(self, clustered: bool) -> None:
@@ -77,6 +78,11 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _cannot_absorb(self) -> str | None:
         """What stands in the way of absorbed factors, if anything does."""
         return type(self).__name__
+
+    @property
+    def _limits(self) -> dict[str, Any]:
+        """Of a censored y, as further inputs."""
+        return {}
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to arrays, sparse matrices or frames, in memory or in Dask, or to Parquet by path.
@@ -169,7 +175,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
             warnings.warn(message, DataConversionWarning, stacklevel=3)
         if len(ways := by_way(groups, X := opened(X))) > 1 and not self._takes_two_ways:
             raise ValueError(f"{type(self).__name__} takes one kind of groups, not two.")
-        return Inputs.of(X, y=y, sample_weight=sample_weight, **ways)
+        return Inputs.of(X, y=y, sample_weight=sample_weight, **ways, **self._limits)
 
     @contextmanager
     def _training_data(
@@ -240,6 +246,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _store(self, outcome: Outcome) -> None:
         self._curves, self._loss, self._taus = outcome.curves, outcome.loss, outcome.taus
         self._covariance, self._aliasing = outcome.covariance, outcome.aliasing
+        self._more_facts = dict(outcome.facts)
         self.objective_ = self._by_quantile(outcome.objective)
         self.gap_ = self._by_quantile(outcome.gap)
         self.converged_, self.n_iter_ = bool(outcome.converged.all()), outcome.n_iter
@@ -266,9 +273,11 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         status = (
             ("converged" if smoothness else "certified") if self.converged_ else "NOT converged"
         )
+        status = "local minimum, " * bool(self._limits) + status
         return {
             **smoothness,
             "Rows": f"{self.n_samples_:,}{dropped}",
+            **self._more_facts,
             "Objective": ", ".join(f"{value:.10g}" for value in np.atleast_1d(self.objective_)),
             "Optimum": f"{status}, gap {np.max(self.gap_):.0e}, passes {self.n_passes_}",
         }

@@ -178,7 +178,7 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
                 name = name if isinstance(name, str) and name not in X else f"({role})"
                 X, values = X.assign(**{name: np.ravel(values)}), name
             named[role] = values
-        used = [name for name in named.values() if name is not None]
+        used = [*inputs.named, *(name for name in named.values() if name is not None)]
         features = [name for name in inputs.features or () if name not in by]
         if model.formula is not None:
             features = list(Formula.parse(model.formula, features, list(X.columns), True).columns)

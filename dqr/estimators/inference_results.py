@@ -15,7 +15,7 @@ from dqr.inference import hypotheses
 from dqr.inference.covariance import Covariance, WaldTest
 from dqr.inference.estimates import Estimates, percentile_tile, tail_of
 from dqr.inference.ratios import ratio
-from dqr.passes.evaluate import interval_tile
+from dqr.passes.evaluate import interval_tile, shifted_tile
 from dqr.typing import Floats, Mask
 
 _COLUMNS = ("estimate", "stderr", "lower", "upper")
@@ -71,6 +71,8 @@ class InferenceResults(LinearEstimator):
         else:
             tile = partial(percentile_tile, deviations=deviations, rounding=covariance.rounding)
         tile = partial(tile, params=params, multiples=multiples, unknown=unknown)
+        if np.any(covariance.shift):
+            tile = partial(shifted_tile, tile=tile, shift=covariance.shift)
         return self._map_rows(X, tile, self._interval_labels)
 
     def contrast(

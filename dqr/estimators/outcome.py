@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
     context: Context | PanelContext | None = None
     absorbed: tuple[Any, ...] = ()  # the design's, now that their levels are known
     dither: float = 0.0  # the step
+    facts: Mapping[str, str] = {}  # further lines of the summary
 
     @classmethod
     def of(

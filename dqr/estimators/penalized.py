@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dqr import options
 from dqr.engine.dataset import Dataset
-from dqr.estimators import by_column
+from dqr.estimators import by_column, restrictions
 from dqr.estimators.base import LinearEstimator
 from dqr.estimators.candidates import as_candidates
 from dqr.estimators.fixed_effects import with_effects
@@ -31,6 +31,7 @@ from dqr.solvers.smooth import newton
 from dqr.solvers.summary import Columns
 from dqr.typing import Floats
 
+_SHARED = ("smoothing", "tol", "max_iter", "constraints", "positive", "monotonic_cst")
 _RIDGE_ALPHAS = 16
 _RIDGE_FOLDS = 5
 
@@ -66,6 +67,8 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         As for `QuantileRegression`.
     solver : {"auto", "irls", "irls_cd", "fista", "lbfgs", "admm"}
         "auto" is exact, and the fastest. The others stop within `tol` of its optimum.
+    constraints, positive, monotonic_cst
+        As for `QuantileRegression`.
     formula, fit_intercept, missing, device, tol, max_iter, warm_start, random_state
         As for `QuantileRegression`.
 
@@ -93,6 +96,9 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         standardize: bool = True,
         smoothing: float | str | None = None,
         solver: str = "auto",
+        constraints: Any = None,
+        positive: bool = False,
+        monotonic_cst: Any = None,
         formula: str | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
@@ -112,6 +118,9 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         self.standardize = standardize
         self.smoothing = smoothing
         self.solver = solver
+        self.constraints = constraints
+        self.positive = positive
+        self.monotonic_cst = monotonic_cst
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
@@ -145,6 +154,8 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         options.check_flag("standardize", self.standardize)
         options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)))
         options.check_smoothing(self.smoothing, self.solver)
+        restrictions.check(self)
+        options.check_exact(restrictions.first_set(self), self.smoothing, self.solver)
         kind = KINDS[self.penalty]
         if self.solver != "auto" and self.penalty not in classical.SOLVERS[self.solver].penalties:
             able = [
@@ -178,9 +189,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
     def _cannot_absorb(self) -> str | None:
         if self._has_folds:
             return "A ridge whose alpha is 'auto'"
-        if self.smoothing is not None:
-            return "A fit with smoothing"
-        return None if self.solver == "auto" else f"solver={self.solver!r}"
+        return options.departure(restrictions.first_set(self), self.smoothing, self.solver)
 
     @property
     def _l1_ratio(self) -> float:
@@ -210,7 +219,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         settings = self._settings(columns, seed)
         zeros = np.zeros((1, len(settings.taus)))
         if self.penalty == "none" and self.solver == "auto" and alphas is None:
-            shared = {name: getattr(self, name) for name in ("smoothing", "tol", "max_iter")}
+            shared = {name: getattr(self, name) for name in _SHARED}
             outcome = QuantileRegression(self.quantile, **shared)._solve(data, columns, seed)
             return outcome._replace(by_quantile={**outcome.by_quantile, "alpha_": zeros[0]})
         fitter = _fitter(data, columns, settings)
@@ -278,6 +287,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             tol=self.tol,
             max_iter=options.check_max_iter(self.max_iter, most),
             seed=seed,
+            constraints=restrictions.constraints_of(self, columns),
         )
 
     def _facts(self) -> dict[str, str]:

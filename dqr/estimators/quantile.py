@@ -9,21 +9,26 @@ import numpy as np
 from dqr import options
 from dqr.data.training import absorbs
 from dqr.engine.dataset import Dataset
-from dqr.estimators import fixed_effects
+from dqr.estimators import censoring, fixed_effects, restrictions
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.scanning import RankTestMixin
 from dqr.estimators.several_responses import SeveralResponses
-from dqr.inference import methods
+from dqr.inference import methods, relaxed
 from dqr.inference.context import Context
+from dqr.inference.covariance import Covariance
 from dqr.inference.panel.context import PanelContext
 from dqr.inference.panel.infer import SHORT
 from dqr.losses import Check, Smooth, SmoothCheck
-from dqr.passes.evaluate import WithEffects
-from dqr.solvers import classical
+from dqr.passes.evaluate import Linear, WithEffects
+from dqr.passes.ranges import Ranges
+from dqr.solvers import classical, non_crossing
+from dqr.solvers.censored import solver as censored
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.panel import solver as panel_solver
 from dqr.solvers.panel.dummies import Dummies
+from dqr.solvers.problem import Problem
+from dqr.solvers.sample import Sample
 from dqr.solvers.smooth import newton, widths
 from dqr.solvers.summary import Columns
 from dqr.typing import Floats
@@ -49,6 +54,18 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
     dither : "auto" or float, optional
         For a rounded y: the step of its rounding. Uniform noise of that width is added, so that
         effects smaller than a step show.
+    constraints : str, scipy.optimize.LinearConstraint or a list of those, optional
+        Linear equalities and inequalities on the terms, as in ``"a >= 0, a + b = 1"``.
+    positive : bool
+        Keep every slope at 0 or above.
+    monotonic_cst : dict or list, optional
+        1 for a column in which the fit must rise, and -1 for one in which it must fall. It applies
+        to plain terms and to ``bs()``.
+    non_crossing : bool
+        Fit the quantiles jointly, so that none crosses another within the columns' ranges.
+    censored_at : (lower, upper), optional
+        The limits at which y is cut off: each a number, a column's name or None. `predict` gives
+        the quantile of the uncensored y.
     formula : str, optional
         A formulaic formula, such as ``"y ~ x + C(month)"``. `fit` then takes a frame alone.
         Factors after a bar, as in ``"y ~ x | firm + year"``, are absorbed as fixed effects.
@@ -104,6 +121,11 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
         inference: methods.Method | None = None,
         weight_type: str = "sampling",
         dither: float | str | None = None,
+        constraints: Any = None,
+        positive: bool = False,
+        monotonic_cst: Any = None,
+        non_crossing: bool = False,
+        censored_at: tuple[float | str | None, float | str | None] | None = None,
         formula: str | None = None,
         fit_intercept: bool = True,
         missing: str = "raise",
@@ -119,6 +141,11 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
         self.inference = inference
         self.weight_type = weight_type
         self.dither = dither
+        self.constraints = constraints
+        self.positive = positive
+        self.monotonic_cst = monotonic_cst
+        self.non_crossing = non_crossing
+        self.censored_at = censored_at
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
@@ -132,11 +159,21 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
         options.check_quantiles(self.quantile)
         options.check_choice("solver", self.solver, ("auto", "irls"))
         options.check_smoothing(self.smoothing, self.solver)
+        options.check_flag("non_crossing", self.non_crossing)
+        restrictions.check(self)
+        if self.censored_at is not None:
+            censoring.check(self.censored_at)
+            if other := self._constraint or ("dither" if self.dither is not None else None):
+                raise ValueError(f"censored_at cannot be combined with {other}.")
+        options.check_exact(self._restriction, self.smoothing, self.solver)
         if self.inference is not None and absorbs(self.formula):
             methods.check_panel(methods.resolve(self.inference, clustered), counted=False)
 
     def _solve(self, data: Dataset, columns: Columns, seed: int) -> Outcome:
         taus = options.check_quantiles(self.quantile)
+        constraints = restrictions.constraints_of(self, columns)
+        if self._is_joint:
+            non_crossing.check_size(len(taus), len(columns.names))
         step = self._prepare(data, columns, seed, self.dither)
         if (outcome := self._solve_panel(data, columns, taus, seed)) is not None:
             return outcome._replace(dither=step)
@@ -149,10 +186,16 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
         max_iter = options.check_max_iter(self.max_iter, max_iter)
         first_tol = tol if self.smoothing is None else exact.TOL
         problems, sample = self._pose(data, columns, taus, first_tol, seed)
-        summary = problems[0].summary
+        problems = [problem.constrained(constraints) for problem in problems]
+        summary, chosen = problems[0].summary, dict[str, Any]()
+        if self.censored_at is not None:
+            return self._solve_censored(data, columns, problems, sample, max_iter)
         if self.smoothing is None:
             solve = exact.solve if self.solver == "auto" else classical.unpenalised_irls
-            fits, loss, chosen = solve(data, problems, max_iter, sample), None, {}
+            ranges = data.defer(Ranges.of) if self._is_joint else None
+            fits, loss = solve(data, problems, max_iter, sample), None
+            if ranges is not None:
+                fits = non_crossing.solve(data, problems, fits, ranges(), sample)
         else:
             starts, _ = exact.begin(problems, sample)
             loss = SmoothCheck(taus, widths.for_smoothing(self.smoothing, data, columns, starts))
@@ -161,6 +204,43 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
         outcome = Outcome.of(taus, Check(taus), summary, fits, max_iter)
         context = Context(data, summary, sample, taus, outcome.curves.params, seed, loss)
         return outcome._replace(by_quantile=chosen).unpenalised(context, columns, step)
+
+    def _solve_censored(
+        self,
+        data: Dataset,
+        columns: Columns,
+        problems: list[Problem],
+        sample: Sample,
+        max_iter: int,
+    ) -> Outcome:
+        taus, (summary, seed) = (
+            options.check_quantiles(self.quantile),
+            (problems[0].summary, problems[0].seed),
+        )
+        outcome = Outcome.of(
+            taus, Check(taus), summary, censored.solve(data, problems, sample, max_iter), max_iter
+        )
+        params, share, warnings = censoring.identified(
+            data, summary, columns, taus, outcome.curves.params
+        )
+        outcome = outcome.unpenalised(
+            Context(data, summary, sample, taus, params, seed), columns, 0.0
+        )
+        return outcome._replace(
+            curves=Linear(params),
+            warnings=[*outcome.warnings, *warnings],
+            facts={"Censored": f"{share:.1%} of y"},
+        )
+
+    def _covariance_of(
+        self, context: Any, method: methods.Method, columns: Columns, scale: float
+    ) -> Covariance:
+        if self.censored_at is not None:
+            return relaxed.infer_censored(context, method, columns)
+        if self._constraint:
+            constraints = restrictions.constraints_of(self, columns)
+            return relaxed.infer_constrained(context, method, columns, constraints)
+        return super()._covariance_of(context, method, columns, scale)
 
     def _solve_panel(
         self, data: Dataset, columns: Columns, taus: Floats, seed: int
@@ -201,13 +281,28 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
 
     @property
     def _cannot_absorb(self) -> str | None:
-        if self.smoothing is not None:
-            return "A fit with smoothing"
-        return None if self.solver == "auto" else f"solver={self.solver!r}"
+        return options.departure(self._restriction, self.smoothing, self.solver)
 
     @property
     def _is_plain(self) -> bool:
-        return self.smoothing is None and self.solver == "auto" and self.dither is None
+        return self._cannot_absorb is None and self.dither is None
+
+    @property
+    def _is_joint(self) -> bool:
+        return bool(self.non_crossing) and np.size(self.quantile) > 1
+
+    @property
+    def _constraint(self) -> str | None:
+        """The name of the first option that constrains the coefficients."""
+        return restrictions.first_set(self) or ("non_crossing" if self._is_joint else None)
+
+    @property
+    def _restriction(self) -> str | None:
+        return self._constraint if self.censored_at is None else "censored_at"
+
+    @property
+    def _limits(self) -> dict[str, Any]:
+        return censoring.limits_of(self.censored_at)
 
     @property
     def _is_smooth(self) -> bool:

@@ -69,6 +69,8 @@ def are_several(y: Any, formula: str | None) -> bool:
 def several_inputs(model: Any, X: Any, Y: Any, weights: Any, groups: Any) -> tuple[Inputs, Any]:
     """The inputs with Y beside the rows, and the layout unless a formula gives it."""
     X, layout = opened(X), None
+    if model.censored_at is not None:
+        raise ValueError("censored_at takes one response.")
     if model.formula is not None and Y is not None:
         raise ValueError("The formula names the responses, so leave y out.")
     if isinstance(Y, list | tuple) and isinstance(Y[0], str):

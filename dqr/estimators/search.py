@@ -24,7 +24,7 @@ from dqr.selection.trials import Trials, run_trials
 from dqr.solvers.summary import no_rows_error
 from dqr.typing import Floats
 
-_SHAPE_THE_DATA = ("formula", "fit_intercept", "missing", "device", "weight_type")
+_SHAPE_THE_DATA = ("formula", "fit_intercept", "missing", "device", "weight_type", "censored_at")
 _NATURAL_EDGES = {"l1_ratio": 1}  # and 0, for any parameter
 
 

@@ -37,6 +37,7 @@ class Covariance(NamedTuple):
     warnings: tuple[str, ...] = ()
     shift: Floats | float = 0.0  # by quantile and column, as in `Estimates`
     correction: Floats | float = 0.0  # likewise: the jackknife's estimate, less the fit's
+    is_joint: bool = True  # whether it knows how the quantiles covary
 
     @classmethod
     def of(cls, method: str, factors: Floats, mix: Floats, context: Context) -> Self:
@@ -130,7 +131,9 @@ class Covariance(NamedTuple):
     def critical_values(self, level: float, uniform: bool) -> Floats:
         """Multiples of the standard error. If `uniform`, they hold for all quantiles at once."""
         tail = np.full(self.df.shape[1], tail_of(level))
-        if uniform and len(self.mix) > 1:
+        if uniform and not self.is_joint:
+            tail /= len(self.mix)  # Bonferroni's bound
+        elif uniform and len(self.mix) > 1:
             # The largest of correlated normals, put as the pointwise level that matches it.
             normals = np.random.default_rng(0).standard_normal((len(self.mix), _BAND_DRAWS))
             for j in range(len(tail)):
@@ -146,6 +149,8 @@ class Covariance(NamedTuple):
 
         If `pooled`, the rows count once for each quantile, as in quantreg's test of equal slopes.
         """
+        if not self.is_joint and restrictions.any(axis=(0, 2)).sum() > 1:
+            raise ValueError("A censored fit has no test across its quantiles. Fit each alone.")
         used, sums = restrictions.any(axis=0), self.combinations(params, restrictions, -values)
         if len(values) == 1 and self.replicates is not None:
             with np.errstate(divide="ignore", invalid="ignore"):

@@ -8,6 +8,7 @@ import numpy as np
 from dqr.arrays import asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.blocks.checks import raise_for_values
+from dqr.blocks.limits import clipped
 from dqr.blocks.matrix import Matrix
 from dqr.typing import Array, Floats, Mask
 
@@ -50,7 +51,7 @@ def total_loss(block: Block, curves: Curves, loss: Any, names: Sequence[str]) ->
     xp, n_fits = namespace(block.y), len(curves.params)
     losses = asarray_like(np.zeros(n_fits), block.y)
     for _, tile in block.tiles(n_fits):
-        losses += tile.total(loss.value(tile.y - curves.predict(tile.X, tile.y)))
+        losses += tile.total(loss.value(tile.y - clipped(tile, curves.predict(tile.X, tile.y))))
     losses, weight = to_host(losses, xp.sum(block.weights()))
     if not np.isfinite(losses).all():
         raise_for_values(block, names)
@@ -76,6 +77,13 @@ def interval_tile(
         stderr = xp.sqrt(xp.sum(X.matvec(asarray_like(roots[k], like)) ** 2, axis=0))
         ends += [fitted - stderr * by_row, fitted + stderr * by_row]
     return xp.stack(ends)
+
+
+def shifted_tile(X: Matrix, like: Array, tile: Any, shift: Floats) -> Array:
+    """The intervals that `tile` gives, extended to span a shift of the coefficients."""
+    xp, moves = namespace(like), X.matvec(asarray_like(shift, like))
+    extensions = xp.stack([xp.minimum(moves, 0.0), xp.maximum(moves, 0.0)], axis=1)
+    return tile(X, like) + xp.reshape(extensions, (-1, X.n_rows))
 
 
 def row_multiples(X: Matrix, like: Array, multiples: Floats, unknown: Mask) -> Iterator[Array]:

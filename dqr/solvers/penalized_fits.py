@@ -13,6 +13,7 @@ from dqr.penalties.kinds import KINDS, Family
 from dqr.solvers import classical, tuning
 from dqr.solvers.alphas import entry_alphas, falling_alphas, largest_alpha, pivotal_alpha
 from dqr.solvers.classical.monitor import Monitor
+from dqr.solvers.constraints import Constraints
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.least_risk import least_risk, rows_needed
 from dqr.solvers.pilot import Pilot, draw_pilots
@@ -52,6 +53,7 @@ class Settings(NamedTuple):
     tol: float | None
     max_iter: int
     seed: int
+    constraints: Constraints | None = None
 
     @property
     def ends_exactly(self) -> bool:
@@ -214,7 +216,7 @@ class Fitter:
             tol = settings.tol if settings.ends_exactly else min(tol, settings.tol / 10)
         return Problem(
             float(settings.taus[k]), self.summary, tol, family.at(alpha), seed=settings.seed
-        )
+        ).constrained(settings.constraints)
 
     def _pilot_problem(self, k: int, pilot: Pilot, alpha: float) -> Problem:
         """It ignores `tol`, since only an exact fit shows its degrees of freedom."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from dqr.passes.scan import Sides
 from dqr.penalties.penalty import Penalty
+from dqr.solvers.constraints import Constraints
 from dqr.solvers.summary import DataSummary
 from dqr.typing import Array, Floats, Indices
 
@@ -23,6 +24,7 @@ class Problem(NamedTuple):
     start: Floats | None = None  # coefficients that are thought to be near the optimum
     seed: int = 0
     n_problems: int = 1  # that share its passes, and the client's memory
+    constraints: Constraints | None = None  # in the units of y
 
     @property
     def tail(self) -> float:
@@ -43,8 +45,24 @@ class Problem(NamedTuple):
 
     def take(self, columns: Indices) -> Self:
         return self._replace(
-            penalty=self.penalty_or_zero.take(columns), summary=self.summary.take(columns)
+            penalty=self.penalty_or_zero.take(columns),
+            summary=self.summary.take(columns),
+            constraints=self.constraints and self.constraints.take(columns),
         )
+
+    def constrained(self, constraints: Constraints | None) -> Self:
+        if constraints is None:
+            return self
+        constraints, summary = constraints.in_units_of_y(self.summary.sd), self.summary
+        summary = (
+            summary._replace(basis=constraints.widened(summary.basis, summary.sd))
+            if len(summary.basis.redundant)
+            else summary
+        )
+        return self._replace(constraints=constraints, summary=summary)
+
+    def allows(self, params: Floats) -> bool:
+        return self.constraints is None or self.constraints.hold(params, self.summary.sd)
 
     def cost(self, params: Floats) -> float:
         return 0.0 if self.penalty is None else self.penalty.value(params)

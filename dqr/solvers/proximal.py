@@ -1,9 +1,10 @@
-"""The step that minimises a quadratic model of the loss plus a penalty."""
+"""The step that minimises a quadratic model of the loss plus a penalty, or under constraints."""
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from dqr.penalties.penalty import Penalty
+from dqr.solvers.constraints import Constraints
 from dqr.solvers.coordinate_descent import coordinate_descent
 from dqr.typing import Floats
 
@@ -31,6 +32,23 @@ def newton_step(
     return np.concatenate(
         [params[:first] + basis[:first] @ step, (u / penalty.scales)[first:]]
     ), step
+
+
+def constrained_step(
+    hessian: Floats, descent: Floats, basis: Floats, params: Floats, constraints: Constraints
+) -> Floats:
+    """The step in the coordinates of `basis`, by Lawson and Hanson's (1974) least-distance rule."""
+    from scipy.optimize import nnls  # slow to import, and seldom needed
+
+    root = np.linalg.inv(np.linalg.cholesky(hessian)).T
+    free, normals = root.T @ descent, constraints.matrix @ basis @ root
+    shortfalls = -constraints.slack(params) - normals @ free
+    if (lengths := np.linalg.norm(normals, axis=1)).min() == 0 or shortfalls.max() <= 0:
+        return root @ free
+    size = (shortfalls / lengths).max()
+    matrix, target = np.vstack([normals.T, shortfalls / size]) / lengths, np.eye(len(free) + 1)[-1]
+    miss = matrix @ nnls(matrix, target)[0] - target
+    return root @ (free - size * miss[:-1] / miss[-1])
 
 
 def _minimise(hessian: Floats, descent: Floats, start: Floats, penalty: Penalty) -> Floats:

@@ -36,6 +36,9 @@ class Sample(NamedTuple):
         """How many rows of the data each stands for."""
         return 1 / np.minimum(self.chance, 1.0)
 
+    def is_all(self, n_rows: int) -> bool:
+        return len(self.y) == n_rows and bool(np.isinf(self.chance).all())
+
     def y_spacing(self, counted: bool = False) -> float:
         """The usual step between the values of a rounded y, and 0 if y is not rounded."""
         values, n = np.unique(self.y), self.w.sum() if counted else len(self.y)

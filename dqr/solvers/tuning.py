@@ -215,6 +215,16 @@ def affordable_rows(n: int, p: int, n_problems: int) -> float:
     return max(50 * p, rows / (1 + rows * p / 2e6))  # rows cost more once they outgrow the cache
 
 
+def joint_rows(n: int, p: int, passes_are_cheap: bool) -> float:
+    """For each of several coupled fits: active rows that cost about what a Newton step does."""
+    return 150 * p + n / (500 if passes_are_cheap else 100)
+
+
+def max_joint_columns() -> int:
+    """Of all coupled fits together. Each has a variable beside it, in a dense system."""
+    return isqrt(config.client_memory() // 24) // 2
+
+
 def _solve_cost(p: int) -> float:
     """Nanoseconds a row in the interior point, fitted to timings."""
     return (p * p + 25 * p + 400) / 4
@@ -322,3 +332,17 @@ def panels_at_once(n: int, n_slopes: int, n_coded: int) -> int:
         n if panel_is_direct(n, n_slopes, n_coded, 0.5) else 8 * panel_affordable_rows(n, p, False)
     )
     return int(min(pair_capacity(n_slopes, 2, 1) / rows, hessians_at_once(p)))
+
+
+# ---- Censoring ----------------------------------------------------------------------------------
+
+
+def censored_pilot_rows(n: int, p: int, tail: float) -> float:
+    """Larger than a plain fit's sample, since only some of its rows are informative."""
+    size = min(2 * _quick_sample(n, p, tail), capacity(p) / 4)
+    return n if n <= min(max(2 * size, 5000), capacity(p) / 4) else size
+
+
+def censored_restarts(n: int, p: int) -> int:
+    """Local minima matter less as rows are added. Chosen on the benchmark `censored`."""
+    return int(min(30, 1e8 / (n * _solve_cost(p))))

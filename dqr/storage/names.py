@@ -4,6 +4,7 @@ These names, and the names of the records' fields, are the file format. A class 
 renamed. A new field needs a default, and a renamed one needs a `Codec` that keeps the old name.
 """
 
+from scipy.optimize import LinearConstraint
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from dqr.data.designs import Design, Factor, Numbers, Responses, WholeArray
@@ -27,6 +28,7 @@ CODECS: dict[str, Codec] = {
     # Options
     "sandwich": record(Sandwich),
     "bootstrap": record(Bootstrap),
+    "linear constraint": record(LinearConstraint),
     "k-fold": record(KFold),
     "group k-fold": record(GroupKFold),
     "time series split": record(TimeSeriesSplit),

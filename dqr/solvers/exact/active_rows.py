@@ -17,7 +17,7 @@ from dqr.solvers.batch import Request, Steps
 from dqr.solvers.exact.start import Guess
 from dqr.solvers.exact.subproblems import solve_subproblem
 from dqr.solvers.problem import Problem, Solution
-from dqr.solvers.proximal import newton_step
+from dqr.solvers.proximal import constrained_step, newton_step
 from dqr.solvers.reduction import Subproblem
 from dqr.solvers.sample import Sample
 from dqr.typing import Floats
@@ -38,7 +38,8 @@ def newton_passes(
     n_alike = density * spacing / 2 if (spacing := sample.y_spacing()) else 0.0
     can_be_active = tuning.ties_can_be_active(n_alike, n, tuning.capacity_of(problem))
     n_alike, has_overshot = max(n_tied, n_alike if can_be_active else 0.0), False
-    for _ in range(_MAX_NEWTON_PASSES):
+    # There is no Newton step for a penalty and constraints at once.
+    for _ in range(0 if problem.penalty and problem.constraints else _MAX_NEWTON_PASSES):
         if tuning.active_rows(sign_changes, p) <= _affordable(problem) + tuning.TIED_ROWS * n_tied:
             break
         n_near = tuning.newton_rows(n, p, problem.tail, sign_changes)
@@ -57,7 +58,13 @@ def newton_passes(
         # A little of the average curvature tames directions that few near rows see.
         hessian = near.hessian + np.median(np.diag(near.hessian)) * p / near.n_near * np.eye(p)
         descent = problem.descent(near.sides) @ basis.matrix
-        params, step = newton_step(hessian, descent, basis.matrix, params, problem.penalty)
+        if problem.constraints is None:
+            params, step = newton_step(hessian, descent, basis.matrix, params, problem.penalty)
+        else:
+            step = constrained_step(hessian, descent, basis.matrix, params, problem.constraints)
+            params = params + basis.matrix @ step
+            if not problem.allows(params):
+                return Guess(solution.params, sign_changes, density, scale, n_tied)
         crossed, design_effect = density * float(np.linalg.norm(step)) / 2, n / summary.n_effective
         before = sign_changes
         sign_changes = tuning.sign_changes_after_newton(crossed, near.n_near, p, design_effect)

@@ -24,9 +24,9 @@ from dqr.passes.importance import (
     Staircase,
     prediction_error,
 )
-from dqr.solvers import in_memory, tuning
+from dqr.solvers import tuning
 from dqr.solvers.batch import Steps
-from dqr.solvers.exact.subproblems import solve_subproblem
+from dqr.solvers.exact.subproblems import solve_subproblem, unpenalised
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.reduction import Subproblem
 from dqr.solvers.sample import Sample
@@ -147,7 +147,7 @@ def _recentre(
     subproblem = Subproblem(model.X, model.residuals, weights, below, tilts, distances)
     if problem.penalty is None:
         finest = scales[1] * float(np.median(model.w))
-        step, *_, fitted = in_memory.minimise(*subproblem.stacked(basis), tau, 0.0, finest)
+        step, *_, fitted = unpenalised(problem, subproblem, model.centre, 0.0, finest)
         step, fitted, free = (
             basis.matrix @ step,
             fitted[(fitted >= 0) & (fitted < len(model.y))],
@@ -167,7 +167,10 @@ def _recentre(
     model = model._replace(centre=model.centre + step, residuals=model.residuals - model.X @ step)
 
     X, y, near = model.X[fitted], model.y[fitted], model.centre * free.any(axis=1)
-    return model, near + free @ np.linalg.lstsq(X @ free, y - X @ near, rcond=None)[0]
+    if problem.constraints is not None:
+        free = problem.constraints.along(free, near, problem.summary.sd)
+    vertex = near + free @ np.linalg.lstsq(X @ free, y - X @ near, rcond=None)[0]
+    return model, vertex if problem.allows(vertex) else model.centre
 
 
 def _likely_steps(problem: Problem, model: _Model, rng: np.random.Generator) -> Floats:

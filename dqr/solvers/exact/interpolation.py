@@ -22,7 +22,8 @@ _JUMP = 3  # a smooth quantile function's slope changes less from one anchor to 
 def choose_anchors(problems: Sequence[Problem]) -> Mask:
     """The problems to solve first. That is all of them, unless a second stage saves much."""
     every = np.ones(len(problems), dtype=bool)
-    if len(problems) < tuning.FEWEST_INTERPOLATED or not _form_a_path(problems):
+    is_free = problems[0].constraints is None
+    if len(problems) < tuning.FEWEST_INTERPOLATED or not (is_free and _form_a_path(problems)):
         return every
     places = _places(problems)
     places = places if problems[0].penalty is None else np.log(places)

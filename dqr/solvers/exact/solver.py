@@ -53,6 +53,16 @@ def solve(
 
     Order them by falling alpha, because each starts from the previous fit at its quantile.
     """
+    solutions = _by_best_route(data, problems, max_iter, sample)
+    for problem, solution in zip(problems, solutions, strict=True):
+        if problem.constraints is not None:
+            solution.params = problem.constraints.met_exactly(solution.params, problem.summary.sd)
+    return solutions
+
+
+def _by_best_route(
+    data: Dataset, problems: Sequence[Problem], max_iter: int, sample: Sample | None
+) -> list[Solution]:
     summary, penalty = problems[0].summary, problems[0].penalty
     n, p = summary.moments.n_rows, len(summary.mean)
     selects = any(problem.penalty_or_zero.strengths.any() for problem in problems)

@@ -32,7 +32,7 @@ def fit_sample(problem: Problem, sample: Sample, trusts_start: bool = True) -> S
     """With `trusts_start`, the problem's start is kept if the sample cannot fault it."""
     summary, tau = problem.summary, problem.tau
     n, p = summary.moments.n_rows, summary.basis.rank
-    is_complete = len(sample.y) == n and bool(np.isinf(sample.chance).all())
+    is_complete = sample.is_all(n)
     if not is_complete:
         sample = sample.thin(tuning.fitted_sample_rows(problem, len(sample.y)))
     params, weights = _first_point(problem, sample), sample.w * sample.counts
@@ -45,21 +45,36 @@ def fit_sample(problem: Problem, sample: Sample, trusts_start: bool = True) -> S
         total = variances @ np.maximum(p * (2 * leverage - 1), 1)
         return float(np.sqrt(total)) * n / summary.moments.weight
 
+    trusts_start &= problem.constraints is None
     is_open = problem.start is None or is_complete or not trusts_start
     if is_open or _gradient_size(problem, sample, params, residuals) > 1.5 * gradient_error():
         rows = Subproblem(sample.X, residuals, weights, residuals < 0, sample.X[:0], residuals[:0])
         step, gap = solve_subproblem(problem, rows, params)
         params = params + step
         residuals = sample.y - sample.X @ params
-    noise = summary.noise(params)
-    scale = typical_size(residuals, noise)
     if is_complete:
+        noise = summary.noise(params)
         objective = float(check_loss(residuals, tau) @ weights) + problem.cost(params)
         # Ill-conditioned columns leave ties further from zero than rounding alone would.
-        gap, scale = min(gap, objective), typical_size(residuals, 1e4 * noise) or scale
+        gap = min(gap, objective)
+        scale = typical_size(residuals, 1e4 * noise) or typical_size(residuals, noise)
         converged = gap <= problem.tolerance(params, objective, scale)
         return Start(problem, Solution(params, objective, gap, converged, 1), None)
 
+    guess = _guess(problem, sample, params, residuals, leverage)
+    return Start(problem, Solution(params), guess._replace(sign_changes=gradient_error() + p))
+
+
+def guess_at(problem: Problem, params: Floats, sample: Sample) -> Guess:
+    """For coefficients that were found in another way."""
+    leverage = problem.summary.leverage_of(sample.X)
+    return _guess(problem, sample, params, sample.y - sample.X @ params, leverage)
+
+
+def _guess(
+    problem: Problem, sample: Sample, params: Floats, residuals: Floats, leverage: Floats
+) -> Guess:
+    p, noise = problem.summary.basis.rank, problem.summary.noise(params)
     m, counts, on_fit = len(residuals), sample.counts, np.abs(residuals) <= noise
     n_on_fit = int(on_fit.sum())
     # A few more than p on the fit is chance, or a duplicated row.
@@ -69,8 +84,7 @@ def fit_sample(problem: Problem, sample: Sample, trusts_start: bool = True) -> S
     distances = np.abs(residuals) / leverage
     width = np.partition(distances, n_near)[n_near]
     density = counts[distances <= width].sum() / width if width else np.inf
-    guess = Guess(params, gradient_error() + p, density, scale, n_tied)
-    return Start(problem, Solution(params), guess)
+    return Guess(params, 0.0, density, typical_size(residuals, noise), n_tied)
 
 
 def _first_point(problem: Problem, sample: Sample) -> Floats:

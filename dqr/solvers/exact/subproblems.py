@@ -1,5 +1,7 @@
 """Solving a subproblem on the client, with or without a penalty."""
 
+from functools import partial
+
 import numpy as np
 
 from dqr.blocks.block import Block
@@ -7,6 +9,7 @@ from dqr.blocks.matrix import Matrix
 from dqr.engine.dataset import MemoryDataset
 from dqr.solvers import in_memory
 from dqr.solvers.exact import working_set
+from dqr.solvers.interior_point.path import Optimum
 from dqr.solvers.problem import Problem
 from dqr.solvers.quantiles import typical_size
 from dqr.solvers.reduction import Subproblem
@@ -20,7 +23,7 @@ def solve_subproblem(problem: Problem, rows: Subproblem, centre: Floats) -> tupl
     summary, basis = problem.summary, problem.summary.basis
     if problem.penalty is None:
         noise = summary.noise(centre) * typical_size(rows.w, 0.0)
-        optimum = in_memory.minimise(*rows.stacked(basis), problem.tau, noise)
+        optimum = unpenalised(problem, rows, centre, noise)
         return basis.matrix @ optimum.x, optimum.gap
 
     # A pseudo-row's first entry is not 1, so the intercept is an ordinary column here.
@@ -33,3 +36,17 @@ def solve_subproblem(problem: Problem, rows: Subproblem, centre: Floats) -> tupl
     start = working_set.starting_at(centre, residuals, problem.tau, 0.0)
     (solution,) = working_set.grow(MemoryDataset([block]), [problem], [start], _MAX_ROUNDS)
     return solution.params - centre, solution.gap
+
+
+def unpenalised(
+    problem: Problem, rows: Subproblem, centre: Floats, noise: float, finest: float = np.inf
+) -> Optimum:
+    """In the coordinates of the basis. The last two arguments are `in_memory.minimise`'s."""
+    basis, stacked = problem.summary.basis.matrix, rows.stacked(problem.summary.basis)
+    if problem.constraints is None:
+        return in_memory.minimise(*stacked, problem.tau, noise, finest)
+    finest = min(finest, typical_size(stacked[1], noise) or np.inf)  # of the data's own rows
+    solve = partial(in_memory.minimise, tau=problem.tau, noise=noise, finest=finest)
+    return problem.constraints.minimise(
+        solve, stacked, lambda x: centre + basis @ x, basis, centre, problem.summary
+    )

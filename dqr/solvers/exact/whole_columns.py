@@ -15,7 +15,7 @@ from dqr.losses import check_loss
 from dqr.penalties.penalty import Penalty
 from dqr.solvers import in_memory, tuning
 from dqr.solvers.interior_point import linalg
-from dqr.solvers.interior_point.path import Program
+from dqr.solvers.interior_point.path import Optimum, Program
 from dqr.solvers.problem import Problem, Solution
 from dqr.solvers.quantiles import typical_size
 from dqr.typing import Floats
@@ -59,14 +59,27 @@ class WholeColumns:
             return moved
 
         def goal(program: Program) -> float:
-            return self._measure(params_at(program.origin), program.y)[1] / 4
+            return self._measure(params_at(program.origin), program.y[: len(self._w)])[1] / 4
 
         violation = penalty.kkt_residual(params, self._Z @ start.dual * penalty.scales)
         sign_changes = np.linalg.norm(violation / summary.sd) / self._usual_weight
         y = self._w * self._block.residuals(params[None])[0]
         program = Program(self._Z, y, self._problem.tau, penalty.scales * params, penalty)
         noise = summary.noise(params) * self._usual_weight
-        x, dual, gap, _ = in_memory.minimise_penalised(program, goal, noise, float(sign_changes))
+
+        def solve(Z: Any, y: Floats) -> Optimum:
+            posed = program._replace(Z=Z, y=y)
+            return in_memory.minimise_penalised(posed, goal, noise, float(sign_changes))
+
+        if (constraints := self._problem.constraints) is None:
+            x, dual, gap, _ = solve(self._Z, y)
+        else:
+            coordinates = np.diag(1 / penalty.scales)
+            coordinates[0] -= self._centre / penalty.scales
+            sign_changes = np.inf
+            x, dual, gap, _ = constraints.minimise(
+                solve, (self._Z, y), params_at, coordinates, params, summary
+            )
         objective, tolerance = self._measure(params_at(x))
         return Solution(params_at(x), objective, gap, gap <= tolerance, start.n_iter, dual)
 

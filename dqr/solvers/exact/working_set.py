@@ -97,6 +97,11 @@ def grow(
                 for k in unfinished
             ]
             working = np.any(wishes, axis=0)
+            if (constraints := problems[0].constraints) is not None:
+                # Outside the set, a column's KKT ratio would need the constraints' multipliers.
+                working = (
+                    problems[0].penalty_or_zero.norms(1.0 * (working | constraints.columns)) > 0
+                )
         else:
             working = eligible
         columns = np.flatnonzero(working)

@@ -8,4 +8,5 @@ path            runs the driver, restarts it if it stalls, and certifies its ans
 driver          takes predictor-corrector steps
 hinges, terms   the check loss's and the penalty's parts of a step
 systems         the linear algebra of a step, for a dense or a sparse Z
+levels, coupled the same for a panel, and for several quantiles at once
 """

@@ -15,7 +15,6 @@ from dqr.typing import Floats
 
 _RIDGE = 1e-13  # of the diagonal, so that LAPACK meets no lost pivot where the optimum is flat
 _FEASIBLE = 1e-9  # of the sum of a column's sizes; it counts only times the error of the answer
-_EXTRA_STEPS = 4
 
 
 @dataclass
@@ -57,16 +56,7 @@ class LevelSystem(systems.System):
 
 def minimise(program: Program, mu: float, goal: float) -> tuple[Optimum, Floats]:
     """With the residuals there. `program.Z` is a `LevelSystem`."""
-    enough = goal / (len(program.y) + len(program.origin))
-    best = Optimum(program.origin, 0 * program.y, np.inf), program.y
-    for attempt, found in enumerate(path.paths(program, max(mu, enough), enough / 2, enough / 200)):
-        for _ in range(_EXTRA_STEPS):
-            best = min(best, _certified(found, goal), key=lambda each: each[0].gap)
-            if best[0].gap <= goal or not found.follow(0.0, enough / 200, most_steps=1):
-                break
-        if best[0].gap <= 4 * goal or attempt == 2:
-            break
-    return best
+    return path.minimise_system(program, mu, goal, _certified)
 
 
 @np.errstate(all="ignore")  # a breakdown shows in the gap
@@ -82,7 +72,7 @@ def _certified(found: path.Path, goal: float) -> tuple[Optimum, Floats]:
     # The driver keeps the residuals, and not the effects, which are what those leave to explain.
     fitted = y - state[hinges.V] + state[hinges.U]
     matrix, candidates = Z.gram(weights := hinges.weigh(state)), []
-    for x in [found.x, *path.with_zeros(penalty, found.x, gradient, goal)][::-1]:
+    for x in [found.x.copy(), *path.with_zeros(penalty, found.x, gradient, goal)][::-1]:
         moves = rows.matvec(x - origin)
         candidates.append((x, y - Z.w * (moves + runs.spread(Z.means(fitted / Z.w - moves)))))
     if not (penalty.strengths.any() or penalty.ridge.any()):

@@ -5,7 +5,7 @@ The certificate is the duality gap, taken afresh from the point and the duals as
 that are all positive. It is infinite unless the duals meet their constraints to within rounding.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,6 +121,25 @@ def minimise(program: Program, mu: float, goal: float) -> Optimum:
         best = found if found.gap < best.gap else best
         rounding = 1e-14 * m * float(np.abs(best.x - program.origin).max()) * (penalty is None)
         if best.gap <= 4 * goal + rounding or attempt == 2:
+            break
+    return best
+
+
+def minimise_system(
+    program: Program,
+    mu: float,
+    goal: float,
+    certify: Callable[[Path, float], tuple[Optimum, Floats]],
+) -> tuple[Optimum, Floats]:
+    """`minimise` for a `System`. `certify` gives a path's answer, with the residuals there."""
+    enough = goal / (len(program.y) + len(program.origin))
+    best = Optimum(program.origin, 0 * program.y, np.inf), program.y
+    for attempt, path in enumerate(paths(program, max(mu, enough), enough / 2, enough / 200)):
+        for _ in range(_POLISHING_STEPS):
+            best = min(best, certify(path, goal), key=lambda each: each[0].gap)
+            if best[0].gap <= goal or not path.follow(0.0, enough / 200, most_steps=1):
+                break
+        if best[0].gap <= 4 * goal or attempt == 2:
             break
     return best
 

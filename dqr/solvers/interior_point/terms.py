@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dqr.solvers.interior_point import hinges
+from dqr.solvers.interior_point.systems import System
 from dqr.typing import Floats, Indices
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def terms_of(program: Program, state: Floats, mu: float) -> list[Term]:
         terms.append(Absolutes(columns, strengths[columns], x, mu))
     if penalty.groups is not None and len(columns := np.flatnonzero(~alone & (strengths > 0))):
         terms.append(Norms(columns, penalty.groups[columns], strengths[columns], x, mu))
-    if len(x) > len(y):
+    if len(x) > len(y) and not isinstance(Z, System):
         terms.append(Damping(Z, tau, state, np.abs(y).mean() + np.abs(x[1:] @ Z[1:]).mean()))
     return terms
 
