@@ -27,9 +27,8 @@ def positive(tau=0.75):
     )
     print(f"\npositive: 1,000,000 x 10 at {tau}, with {(model.coef_ == 0).sum()} slopes at 0")
     print(f"  dqr         {seconds:7.3f} s, loss {model.objective_:.12f}")
-    print(
-        f"  rq.fit.fnc  {peer:7.3f} s, loss {check_loss(y - with_intercept(X) @ params, tau).mean():.12f}"
-    )
+    loss = check_loss(y - with_intercept(X) @ params, tau).mean()
+    print(f"  rq.fit.fnc  {peer:7.3f} s, loss {loss:.12f}")
     print(f"  {peer / seconds:.0f}x {verdict('40x', peer >= 40 * seconds)}")
     lazy = da.from_array(X, (100_000, -1)), da.from_array(y, 100_000)
     with dask.config.set({"dqr.memory.resident": 0}):
@@ -38,23 +37,28 @@ def positive(tau=0.75):
 
 
 def non_crossing():
-    X, y = synthetic(100_000, 10)
-    taus, times = list(np.arange(1, 20) / 20), []
-    print("\nnon-crossing: 19 quantiles of 100,000 x 10")
-    for is_joint in (False, True):
-        seconds, model = best_time(
-            partial(QuantileRegression(taus, non_crossing=is_joint).fit, X, y)
-        )
-        name = "joint" if is_joint else "free"
-        print(
-            f"  {name:5} {seconds:.3f} s, loss {model.objective_.mean():.12f}, gap {model.gap_.max():.0e}"
-        )
-        times.append(seconds)
-    print(f"  {times[1] / times[0]:.1f}x the time {verdict('5x', times[1] <= 5 * times[0])}")
+    """Free fits to the first data do not cross. With skewed columns they do, at far corners."""
+    taus, (X, y) = list(np.arange(1, 20) / 20), synthetic(100_000, 10)
+    rng = np.random.default_rng(0)
+    skewed, even = rng.lognormal(size=X.shape), rng.random(X.shape)
+    for name, data in {
+        "normal columns": (X, y),
+        "skewed columns": (skewed, skewed.sum(axis=1) + rng.standard_t(3, len(y))),
+        "noise that vanishes at an edge": (even, even.sum(axis=1) + even[:, 0] * X[:, 0]),
+    }.items():
+        print(f"\nnon-crossing: 19 quantiles of 100,000 x 10, {name}")
+        times = {}
+        for kind in ("free", "joint"):
+            model = QuantileRegression(taus, non_crossing=kind == "joint")
+            times[kind], _ = best_time(partial(model.fit, *data))
+            loss, gap = model.objective_.mean(), model.gap_.max()
+            print(f"  {kind:5} {times[kind]:.3f} s, loss {loss:.12f}, gap {gap:.0e}")
+        ratio = times["joint"] / times["free"]
+        print(f"  {ratio:.1f}x the time {verdict('5x', ratio <= 5 and model.converged_)}")
 
 
 def _capped(n, p, share, seed):
-    """y is cut off at 0. The slopes are 1, but for the first, which adds a quarter of the noise's."""
+    """y is cut off at 0. The slopes are 1, and the first adds a quarter of the noise's quantile."""
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.uniform(0, 2, n), rng.normal(size=(n, p - 1))])
     y = X.sum(axis=1) + (1 + X[:, 0] / 4) * rng.normal(size=n)

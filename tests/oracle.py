@@ -1,9 +1,11 @@
 """Answers that owe nothing to dqr."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import linprog, minimize
 from scipy.special import expit
 
@@ -105,3 +107,27 @@ def penalised_optimum(X, y, tau, l1=0.0, l2=0.0, groups=None, w=None, intercept=
     with warnings.catch_warnings(action="ignore"):
         cp.Problem(cp.Minimize(cost)).solve(solver="CLARABEL", **tight)
     return cost.value
+
+
+def constrained_loss(X, y, taus, matrix=None, bounds=0.0, w=None, non_crossing=False):
+    """The least mean loss over the quantiles, from HiGHS, if `matrix @ params >= bounds` at each.
+
+    With `non_crossing`, neighbours are ordered at every corner of the box of the columns' ranges.
+    """
+    X, taus = np.column_stack([np.ones(len(y)), X]), np.sort(np.atleast_1d(taus))
+    w, each = np.ones(len(y)) if w is None else w, sparse.eye_array(len(taus))
+    matrix = np.empty((0, X.shape[1])) if matrix is None else matrix
+    links, ends = [sparse.kron(each, matrix)], [np.resize(bounds, len(taus) * len(matrix))]
+    if non_crossing:
+        corners = np.unique(list(product(*zip(X.min(0), X.max(0), strict=True))), axis=0)
+        links.append(sparse.csr_array(np.kron(np.diff(each.toarray(), axis=0), corners)))
+        ends.append(np.zeros(links[-1].shape[0]))
+    rows, ends = sparse.vstack([sparse.kron(each, X), *links]), np.concatenate(ends)
+    limits = [np.outer(w, [tau - 1, tau]) for tau in taus] + [[(0, np.inf)]] * len(ends)
+    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    costs, zeros = -np.append(np.tile(y, len(taus)), ends), np.zeros(rows.shape[1])
+    result = linprog(
+        costs, None, None, rows.T, zeros, np.vstack(limits), "highs-ipm", options=tight
+    )
+    assert result.status == 0, result.message
+    return -result.fun / w.sum() / len(taus)

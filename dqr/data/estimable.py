@@ -7,7 +7,7 @@ the test costs one product however many there are.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from dqr.exceptions import listed
 from dqr.typing import Array, Floats, Mask
 
 _ROUNDING = 1e-12  # of x'c, beside the size of its terms
+_DIGITS = 1e-6  # likewise, for a c that comes from a sample of the rows
 _LARGEST = 1e100  # for the entries of c, whose squares must not overflow
 
 
@@ -53,3 +54,25 @@ class Aliasing(NamedTuple):
             size = xp.sqrt(tile.squared().matvec(direction**2))
             mask[rows] = (xp.abs(tile.matvec(direction)) > 1 + _ROUNDING * size)[0, :]
         return mask
+
+
+class Unidentified(NamedTuple):
+    """For each quantile of a censored fit, a direction c that the data leaves open, or zeros."""
+
+    directions: Floats
+
+    @property
+    def terms(self) -> Mask:
+        return self.directions != 0
+
+    def leaves_open(self, rows: Floats) -> Mask:
+        """By quantile, for these combinations of columns."""
+        return np.abs(self.directions @ rows.T) > _DIGITS * np.abs(self.directions) @ np.abs(rows.T)
+
+    def blank(self, X: Matrix, like: Array, tile: Any, unsorted: Any) -> Array:
+        """The predictions of `tile`, with NaN where they are open. Such rows cannot be sorted."""
+        xp, directions = namespace(like), asarray_like(self.directions, like)
+        sizes = xp.sqrt(X.squared().matvec(directions**2))
+        is_open = xp.abs(X.matvec(directions)) > _DIGITS * sizes
+        values = xp.where(xp.any(is_open, axis=0), unsorted(X, like), tile(X, like))
+        return xp.where(is_open, xp.nan, values)

@@ -21,7 +21,7 @@ from dqr import options
 from dqr.data.column_types import ColumnTypes, types_of
 from dqr.data.designs import Design, Factor
 from dqr.data.encoding import Encoder
-from dqr.data.estimable import Aliasing
+from dqr.data.estimable import Aliasing, Unidentified
 from dqr.data.findings import Report
 from dqr.data.groups import LABELS, by_way
 from dqr.data.outputs import RowFunction, map_rows
@@ -53,6 +53,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     random_state: Any
     _title: str
     _aliasing: Aliasing | None = None  # if some columns were redundant
+    _unidentified: Unidentified | None = None  # if censoring left some terms open
     _column_types: ColumnTypes | None = None  # if it was fitted to a table
     _predicts_arrays = False
     _takes_two_ways = False  # of clustering
@@ -117,6 +118,8 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         self._check_one_fit()
         ranks = np.argsort(np.argsort(self._taus)) if rearrange and len(self._taus) > 1 else None
         tile = partial(predict_tile, curves=self._curves, ranks=ranks)
+        if self._unidentified is not None:
+            tile = partial(self._unidentified.blank, tile=tile, unsorted=partial(tile, ranks=None))
         return RowFunction(tile, self._labels, not np.ndim(self.objective_), self._encoder)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -246,7 +249,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _store(self, outcome: Outcome) -> None:
         self._curves, self._loss, self._taus = outcome.curves, outcome.loss, outcome.taus
         self._covariance, self._aliasing = outcome.covariance, outcome.aliasing
-        self._more_facts = dict(outcome.facts)
+        self._unidentified, self._more_facts = outcome.unidentified, dict(outcome.facts)
         self.objective_ = self._by_quantile(outcome.objective)
         self.gap_ = self._by_quantile(outcome.gap)
         self.converged_, self.n_iter_ = bool(outcome.converged.all()), outcome.n_iter
@@ -321,6 +324,8 @@ class LinearEstimator(Estimator):
     def _store(self, outcome: Outcome) -> None:
         super()._store(outcome)
         params, intercept = outcome.curves.params, self._design.intercept
+        if outcome.unidentified is not None:
+            params = np.where(outcome.unidentified.terms, np.nan, params)
         self.params_, self.term_names_ = self._by_quantile(params), self._design.names
         self.coef_ = self.params_[..., intercept:]
         self.intercept_ = self._by_quantile(params[:, 0] if intercept else np.zeros(len(params)))

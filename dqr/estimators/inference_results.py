@@ -72,7 +72,7 @@ class InferenceResults(LinearEstimator):
             tile = partial(percentile_tile, deviations=deviations, rounding=covariance.rounding)
         tile = partial(tile, params=params, multiples=multiples, unknown=unknown)
         if np.any(covariance.shift):
-            tile = partial(shifted_tile, tile=tile, shift=covariance.shift)
+            tile = partial(shifted_tile, tile=tile, shift=np.asarray(covariance.shift))
         return self._map_rows(X, tile, self._interval_labels)
 
     def contrast(
@@ -100,9 +100,12 @@ class InferenceResults(LinearEstimator):
         self._check_one_fit()
         tail, (weights, top) = tail_of(level), self._sum(expression)
         if relative_to is None:
-            return self._frame(_with_ends(top, tail))
+            return self._frame(self._identified(_with_ends(top, tail), weights[0, :1]))
         others, bottom = self._sum(relative_to)
-        return self._frame(ratio(top, bottom, self._inferred.between(weights, others), tail))
+        columns = ratio(top, bottom, self._inferred.between(weights, others), tail)
+        return self._frame(
+            self._identified(self._identified(columns, weights[0, :1]), others[0, :1])
+        )
 
     def marginal_effects(self, X: Any, level: float = 0.95) -> pd.DataFrame:
         """The effect of each input column on the fitted quantiles, averaged over the rows of X.
@@ -128,7 +131,7 @@ class InferenceResults(LinearEstimator):
         if self._aliasing is not None:
             is_open = np.tile(self._aliasing.leaves_open(rows), len(params))
             columns = [np.where(is_open, np.nan, column) for column in columns]
-        return self._frame(columns, list(moves))
+        return self._frame(self._identified(columns, rows), list(moves))
 
     def wald_test(
         self,
@@ -150,7 +153,7 @@ class InferenceResults(LinearEstimator):
             Test that those combinations are the same at every quantile, whatever their value.
         """
         self._check_one_fit()
-        params = np.atleast_2d(self.params_)
+        params = self._curves.params
         matrix: Any
         matrix, values = self._constraints(hypothesis, value)
         contrasts: Any = np.eye(len(params))
@@ -234,6 +237,11 @@ class InferenceResults(LinearEstimator):
             )
         weights = self._at_each_quantile(matrix)
         return weights, self._inferred.combinations(self._curves.params, weights, -values)
+
+    def _identified(self, columns: list[Floats], rows: Floats) -> list[Floats]:
+        """With NaN for those of the combinations that censoring leaves open."""
+        is_open = self._unidentified.leaves_open(rows).ravel() if self._unidentified else False
+        return [np.where(is_open, np.nan, column) for column in columns]
 
     def _at_each_quantile(self, rows: Floats) -> Floats:
         params = self._curves.params

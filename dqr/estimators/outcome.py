@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dqr.data.estimable import Aliasing
+from dqr.data.estimable import Aliasing, Unidentified
 from dqr.exceptions import RedundantColumnsWarning, listed
 from dqr.inference.context import Context
 from dqr.inference.covariance import Covariance
@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     by_quantile: Mapping[str, Any] = {}  # further attributes, such as `alpha_`
     covariance: Covariance | None = None
     aliasing: Aliasing | None = None
+    unidentified: Unidentified | None = None
     warnings: Sequence[Warning] = ()
     context: Context | PanelContext | None = None
     absorbed: tuple[Any, ...] = ()  # the design's, now that their levels are known

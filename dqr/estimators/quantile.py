@@ -20,15 +20,13 @@ from dqr.inference.covariance import Covariance
 from dqr.inference.panel.context import PanelContext
 from dqr.inference.panel.infer import SHORT
 from dqr.losses import Check, Smooth, SmoothCheck
-from dqr.passes.evaluate import Linear, WithEffects
+from dqr.passes.evaluate import WithEffects
 from dqr.passes.ranges import Ranges
 from dqr.solvers import classical, non_crossing
 from dqr.solvers.censored import solver as censored
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.panel import solver as panel_solver
 from dqr.solvers.panel.dummies import Dummies
-from dqr.solvers.problem import Problem
-from dqr.solvers.sample import Sample
 from dqr.solvers.smooth import newton, widths
 from dqr.solvers.summary import Columns
 from dqr.typing import Floats
@@ -189,8 +187,8 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
         problems = [problem.constrained(constraints) for problem in problems]
         summary, chosen = problems[0].summary, dict[str, Any]()
         if self.censored_at is not None:
-            return self._solve_censored(data, columns, problems, sample, max_iter)
-        if self.smoothing is None:
+            fits, loss = censored.solve(data, problems, sample, max_iter), None
+        elif self.smoothing is None:
             solve = exact.solve if self.solver == "auto" else classical.unpenalised_irls
             ranges = data.defer(Ranges.of) if self._is_joint else None
             fits, loss = solve(data, problems, max_iter, sample), None
@@ -203,40 +201,17 @@ class QuantileRegression(SeveralResponses, RankTestMixin, IntervalMixin):
             chosen = {"smoothing_": loss.widths}
         outcome = Outcome.of(taus, Check(taus), summary, fits, max_iter)
         context = Context(data, summary, sample, taus, outcome.curves.params, seed, loss)
-        return outcome._replace(by_quantile=chosen).unpenalised(context, columns, step)
-
-    def _solve_censored(
-        self,
-        data: Dataset,
-        columns: Columns,
-        problems: list[Problem],
-        sample: Sample,
-        max_iter: int,
-    ) -> Outcome:
-        taus, (summary, seed) = (
-            options.check_quantiles(self.quantile),
-            (problems[0].summary, problems[0].seed),
-        )
-        outcome = Outcome.of(
-            taus, Check(taus), summary, censored.solve(data, problems, sample, max_iter), max_iter
-        )
-        params, share, warnings = censoring.identified(
-            data, summary, columns, taus, outcome.curves.params
-        )
-        outcome = outcome.unpenalised(
-            Context(data, summary, sample, taus, params, seed), columns, 0.0
-        )
-        return outcome._replace(
-            curves=Linear(params),
-            warnings=[*outcome.warnings, *warnings],
-            facts={"Censored": f"{share:.1%} of y"},
-        )
+        outcome = outcome._replace(by_quantile=chosen).unpenalised(context, columns, step)
+        if self.censored_at is not None:
+            return censoring.with_findings(outcome, context, columns.names)
+        return outcome
 
     def _covariance_of(
         self, context: Any, method: methods.Method, columns: Columns, scale: float
     ) -> Covariance:
         if self.censored_at is not None:
-            return relaxed.infer_censored(context, method, columns)
+            unidentified, _ = censoring.find_unidentified(context)
+            return relaxed.infer_censored(context, method, columns, unidentified.terms)
         if self._constraint:
             constraints = restrictions.constraints_of(self, columns)
             return relaxed.infer_constrained(context, method, columns, constraints)

@@ -54,9 +54,7 @@ def constraints_of(model: Any, columns: Columns) -> Constraints | None:
     names, first = list(columns.names), int(columns.intercept)
     rows = [row for each in _listed(model.constraints) for row in _given(each, names, first)]
     if model.positive:
-        rows += [_rising(f"positive: {name} >= 0", names, j) for j, name in enumerate(names)][
-            first:
-        ]
+        rows += [_rising(f"positive: {names[j]} >= 0", names, j) for j in range(first, len(names))]
     rows += _monotone(model.monotonic_cst, names, first)
     _check_feasible(rows)
     sides = [
@@ -69,13 +67,9 @@ def constraints_of(model: Any, columns: Columns) -> Constraints | None:
 
 
 def _listed(constraints: Any) -> Sequence[Any]:
-    return (
-        []
-        if constraints is None
-        else constraints
-        if isinstance(constraints, list | tuple)
-        else [constraints]
-    )
+    if constraints is None:
+        return []
+    return constraints if isinstance(constraints, list | tuple) else [constraints]
 
 
 def _given(constraint: Any, names: list[str], first: int) -> Iterator[_Row]:
@@ -114,7 +108,7 @@ def _from_text(text: str, names: list[str]) -> Iterator[_Row]:
 
 def _split(text: str, pattern: str) -> list[str]:
     """The pieces and the marks between them, but for marks inside a term's brackets or quotes."""
-    pieces, start, depth = [], 0, 0
+    pieces, start, depth = list[str](), 0, 0
     for mark in re.finditer(rf"`[^`]*`|[(\[]|[)\]]|({pattern})", text):
         depth += (mark[0] in "([") - (mark[0] in ")]")
         if mark[1] and not depth:
@@ -132,7 +126,7 @@ def _rising(name: str, names: list[str], j: int, before: int | None = None, sign
 
 
 def _monotone(signs: Any, names: list[str], first: int) -> Iterator[_Row]:
-    """A B-spline is monotone if its coefficients are, with 0 for any that the formula leaves out."""
+    """A B-spline is monotone if its coefficients are. One that the formula leaves out is 0."""
     if signs is not None and not isinstance(signs, Mapping):
         if len(signs) != len(names) - first:
             raise ValueError(

@@ -42,6 +42,7 @@ def parse(parts: Sequence[str], names: list[str], skipped: Mask) -> tuple[Floats
         return f"_{columns[term][0]}"
 
     constraints = ", ".join(map(written_out, ",".join(marked).split(",")))
+    constraints = re.sub(r"=([^,]*)", r"=(\1)", constraints)  # formulaic cannot read "a = -1"
     try:
         parsed = LinearConstraints.from_spec(constraints, [f"_{j}" for j in range(len(names))])
     except FormulaicError, KeyError, RuntimeError:

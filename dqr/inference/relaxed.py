@@ -28,7 +28,7 @@ from dqr.solvers.constraints import Constraints
 from dqr.solvers.exact import solver as exact
 from dqr.solvers.quantiles import typical_size
 from dqr.solvers.summary import Columns
-from dqr.typing import Floats, Indices
+from dqr.typing import Floats, Indices, Mask
 
 
 def infer_constrained(
@@ -48,17 +48,22 @@ def infer_constrained(
     return covariance._replace(facts=covariance.facts | fact)
 
 
-def infer_censored(context: Context, method: Method, columns: Columns) -> Covariance:
+def infer_censored(
+    context: Context, method: Method, columns: Columns, unidentified: Mask
+) -> Covariance:
     """Each quantile has rows of its own."""
-    parts = []
+    parts, p = [], len(columns.names)
     for k, params in enumerate(context.params):
-        if np.isnan(params).any():
-            parts.append(None)
-            continue
-        scale = typical_size(context.sample_residuals[k], noise := float(context.noise[k]))
-        step = partial(uncensored, params=params, noise=noise, scale=scale, seed=context.seed)
-        parts.append(_beside(context.data.view(step), columns, context, method, params[None], [k]))
-    return _side_by_side(parts, context.params.shape[1])
+        if unidentified[k].sum() >= context.summary.basis.rank:
+            part = Covariance(
+                "", np.zeros((1, p, 1)), np.eye(1), np.ones((1, p)), np.ones((1, p), bool)
+            )
+        else:
+            scale = typical_size(context.sample_residuals[k], noise := float(context.noise[k]))
+            step = partial(uncensored, params=params, noise=noise, scale=scale, seed=context.seed)
+            part = _beside(context.data.view(step), columns, context, method, params[None], [k])
+        parts.append(part._replace(undefined=part.undefined | unidentified[k]))
+    return _side_by_side(parts, p)
 
 
 def _as_given(block: Block) -> Block:
@@ -84,31 +89,23 @@ def _beside(
     )
 
 
-def _side_by_side(parts: Sequence[Covariance | None], p: int) -> Covariance:
+def _side_by_side(parts: Sequence[Covariance], p: int) -> Covariance:
     """As if the quantiles were independent, which no interval for one of them depends on."""
-    if not (known := [part for part in parts if part is not None]):
-        raise ValueError("No quantile is identified, so there are no errors to estimate.")
-    if len(parts) == 1:
-        return known[0]
-    first = known[0]
-    blank = first._replace(factors=0 * first.factors, undefined=np.ones((1, p), dtype=bool))
-    each = [part or blank for part in parts]
-    factors = block_diag(*(np.sqrt(part.mix[0, 0]) * part.factors[0] for part in each))
 
     def stacked(name: str) -> Floats:
-        return np.vstack([np.broadcast_to(getattr(part, name), (1, p)) for part in each])
+        return np.vstack([np.broadcast_to(getattr(part, name), (1, p)) for part in parts])
 
     names = ("df", "undefined", "rounding", "resolution", "shift")
-    has_replicates = (
-        len({np.shape(part.replicates) for part in each}) == 1 and first.replicates is not None
-    )
-    return first._replace(
-        method=" and ".join(dict.fromkeys(part.method for part in known)),
-        factors=factors.reshape(len(each), p, -1),
-        mix=np.ones((len(each), len(each))),
-        replicates=np.hstack([part.replicates for part in each]) if has_replicates else None,  # type: ignore[misc]
-        warnings=tuple(dict.fromkeys(text for part in known for text in part.warnings)),
-        is_joint=False,
+    factors = block_diag(*(np.sqrt(part.mix[0, 0]) * part.factors[0] for part in parts))
+    replicates = [part.replicates for part in parts if part.replicates is not None]
+    are_alike = len(replicates) == len(parts) and len(set(map(len, replicates))) == 1
+    return max(parts, key=lambda part: bool(part.method))._replace(
+        method=" and ".join(dict.fromkeys(part.method for part in parts if part.method)) or "none",
+        factors=factors.reshape(len(parts), p, -1),
+        mix=np.ones((len(parts), len(parts))),
+        replicates=np.hstack(replicates) if are_alike else None,
+        warnings=tuple(dict.fromkeys(text for part in parts for text in part.warnings)),
+        is_joint=len(parts) == 1,
         **{name: stacked(name) for name in names},  # type: ignore[arg-type]
     )
 
@@ -131,7 +128,7 @@ class _Elimination(NamedTuple):
         origin[solved], directions[solved] = both[:, 0], both[:, 1:]
         return cls(origin, directions, free, intercept and not rows[:, 0].any())
 
-    def __call__(self, block: Block) -> Block:
+    def reduce(self, block: Block) -> Block:
         xp = namespace(block.y)
         both = asarray_like(np.vstack([self.origin, self.directions.T[self.intercept :]]), block.y)
         columns = xp.concat(
@@ -145,9 +142,8 @@ class _Elimination(NamedTuple):
             raise ValueError("The equalities fix every coefficient, so none has an error.")
         names = [columns.names[j] for j in self.free]
         reduced = columns._replace(names=names, intercept=self.intercept, runs=())
-        own = _beside(
-            context.data.view(self), reduced, context, method, context.params[:, self.free]
-        )
+        data = context.data.view(self.reduce)
+        own = _beside(data, reduced, context, method, context.params[:, self.free])
         directions, is_used = self.directions, self.directions != 0
         replicates = own.replicates
         return own._replace(

@@ -80,8 +80,8 @@ def support(block: Block, params: Floats, noise: float, basis: Floats) -> Suppor
 def uncensored(block: Block, params: Floats, noise: float, scale: float, seed: int) -> Block:
     """The rows whose fit lies between the limits, as an ordinary regression.
 
-    Only the side of a censored y matters there. It gets a made-up distance beyond its limit, so that
-    it does not pass for density near the fit.
+    Only the side of a censored y matters there. It gets a made-up distance beyond its limit, so
+    that it does not pass for density near the fit.
     """
     xp, y = namespace(block.y), block.y
     beyond = -scale * xp.log(row_uniforms(block, seed))

@@ -117,6 +117,7 @@ def solve(
     solutions = _active_row_passes(data, joint, params, widths, guesses)
     for solution in solutions:
         solution.n_iter += free[0].n_iter
+        solution.params = problems[0].without_rounding(solution.params)
     return [solutions[k] for k in np.argsort(order)]
 
 
@@ -159,7 +160,7 @@ def _newton_passes(
         )
         if tuning.active_rows(changes.mean(), p) <= most or 0.8 < changes.max() / before < 1.25:
             break
-    sizes = np.maximum(tuning.active_rows(changes, p), tuning.TIED_ROWS * n_tied)
+    sizes = np.maximum([tuning.active_rows(each, p) for each in changes], tuning.TIED_ROWS * n_tied)
     return params, sizes / densities
 
 
@@ -181,8 +182,8 @@ def _active_row_passes(
         if losses.sum() < best[1].sum() and joint.holds(params):
             best = params, losses
         tolerance = 4 * _ROUNDING * losses.sum() + sum(
-            each.tolerance(*point, scale)
-            for each, *point in zip(problems, params, losses, strict=True)
+            each.tolerance(fit, loss, scale)
+            for each, fit, loss in zip(problems, params, losses, strict=True)
         )
         parts, limits = [], np.array([each.retained.limit for each in found])
         for each in found:
@@ -198,9 +199,7 @@ def _active_row_passes(
             for part, move, problem, each in zip(parts, moves, problems, found, strict=True)
         ]
         bound, reached = max(bound, (losses - gains).sum() - gap), losses - gains
-        if not (
-            summary.leverage.largest_move(moves) < limits
-        ).all():  # a summed row may have crossed
+        if (summary.leverage.largest_move(moves) >= limits).any():  # a summed row may have crossed
             reached = scan(params + moves, 0 * widths)[1]
         if reached.sum() < best[1].sum() and joint.holds(params + moves):
             best = params + moves, reached

@@ -61,6 +61,12 @@ class Problem(NamedTuple):
         )
         return self._replace(constraints=constraints, summary=summary)
 
+    def without_rounding(self, params: Floats) -> Floats:
+        """So that a coefficient on its bound is exactly there."""
+        if self.constraints is None:
+            return params
+        return self.constraints.met_exactly(params, self.summary.sd)
+
     def allows(self, params: Floats) -> bool:
         return self.constraints is None or self.constraints.hold(params, self.summary.sd)
 

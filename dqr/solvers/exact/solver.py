@@ -55,8 +55,7 @@ def solve(
     """
     solutions = _by_best_route(data, problems, max_iter, sample)
     for problem, solution in zip(problems, solutions, strict=True):
-        if problem.constraints is not None:
-            solution.params = problem.constraints.met_exactly(solution.params, problem.summary.sd)
+        solution.params = problem.without_rounding(solution.params)
     return solutions
 
 

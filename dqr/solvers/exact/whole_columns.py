@@ -62,14 +62,14 @@ class WholeColumns:
             return self._measure(params_at(program.origin), program.y[: len(self._w)])[1] / 4
 
         violation = penalty.kkt_residual(params, self._Z @ start.dual * penalty.scales)
-        sign_changes = np.linalg.norm(violation / summary.sd) / self._usual_weight
+        sign_changes = float(np.linalg.norm(violation / summary.sd)) / self._usual_weight
         y = self._w * self._block.residuals(params[None])[0]
         program = Program(self._Z, y, self._problem.tau, penalty.scales * params, penalty)
         noise = summary.noise(params) * self._usual_weight
 
         def solve(Z: Any, y: Floats) -> Optimum:
             posed = program._replace(Z=Z, y=y)
-            return in_memory.minimise_penalised(posed, goal, noise, float(sign_changes))
+            return in_memory.minimise_penalised(posed, goal, noise, sign_changes)
 
         if (constraints := self._problem.constraints) is None:
             x, dual, gap, _ = solve(self._Z, y)
