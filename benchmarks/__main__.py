@@ -30,6 +30,7 @@ BENCHMARKS = {
     "coverage-named": coverage.named,
     "rounded": coverage.rounded,
     "differential": differential.run,
+    "differential-restricted": differential.run_restricted,
     "levels": limits.levels,
     "quantiles": limits.quantiles,
     "kernel-ties": limits.kernel_ties,

@@ -16,11 +16,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from scipy.optimize import linprog
+from scipy.optimize import LinearConstraint, linprog
 from sklearn.exceptions import ConvergenceWarning
 
 import dqr
 from benchmarks.peers import verdict
+from tests.oracle import constrained_loss
 
 N_PROBLEMS = 3000
 ROWS = {3: 4, 12: 4, 60: 8, 400: 10, 3000: 10, 20_000: 8, 80_000: 4, 300_000: 2}  # with their odds
@@ -82,10 +83,10 @@ def draw(seed, most_rows=np.inf):
     )
 
 
-def fit(case):
+def fit(case, **restrictions):
     X, y, w, tau, penalty, alpha, is_lazy = case
     if penalty is None:
-        model = dqr.QuantileRegression(tau)
+        model = dqr.QuantileRegression(tau, **restrictions)
     else:
         groups = np.arange(X.shape[1]) // 3 if penalty == "group_lasso" else None
         options = {"alpha": alpha, "feature_groups": groups, "standardize": False}
@@ -185,8 +186,38 @@ def trial(seed, most_rows=np.inf):
     return record | {"outcome": judge(case, model) if model.converged_ else "uncertified"}
 
 
-def run(seeds=range(N_PROBLEMS)):
-    print(f"\ndifferential: {len(seeds):,} awkward problems")
+def restricted_trial(seed):
+    """Under random constraints, or with quantiles that may not cross, or both."""
+    case, rng = draw(seed, 20_000), np.random.default_rng([seed, 1])
+    X, is_joint = case.X[:, :6], seed % 3 > 0
+    taus = sorted({case.tau, *rng.choice([0.1, 0.4, 0.45, 0.9], 2 * is_joint).tolist()})
+    matrix = rng.integers(-1, 3, (3 * (seed % 3 < 2), X.shape[1] + 1)) * 1.0
+    bounds = matrix @ rng.normal(size=matrix.shape[1])
+    options = {"constraints": LinearConstraint(matrix, bounds) if len(matrix) else None}
+    record, start = {"shape": (*X.shape, seed % 3, case.is_lazy)}, time.perf_counter()
+    try:
+        model = fit(case._replace(X=X, tau=taus, penalty=None), non_crossing=is_joint, **options)
+    except Exception as error:
+        return record | {"outcome": "crash", "error": repr(error)}
+    record["seconds"] = time.perf_counter() - start
+    if not model.converged_:
+        return record | {"outcome": "uncertified"}
+    try:
+        optimum = constrained_loss(X, case.y, taus, matrix, bounds, case.w, is_joint)
+    except AssertionError:
+        return record | {"outcome": "undecided"}
+    rounding = 1e-12 * (1 + np.abs(model.params_).max() * np.abs(X).max())
+    is_feasible = (model.params_ @ matrix.T >= bounds - rounding).all()
+    is_best = abs(model.objective_.mean() - optimum) <= 1e-9 * optimum + rounding
+    return record | {"outcome": "optimal" if is_feasible and is_best else "false"}
+
+
+def run_restricted(seeds=range(N_PROBLEMS // 5)):
+    return run(seeds, restricted_trial, "constrained and non-crossing")
+
+
+def run(seeds=range(N_PROBLEMS), trial=trial, kind="awkward"):
+    print(f"\ndifferential: {len(seeds):,} {kind} problems")
     trials = pd.DataFrame([trial(seed) for seed in seeds], index=seeds)
     for outcome, most in [("crash", 0), ("false", 0), ("uncertified", 3), ("undecided", None)]:
         found = trials.index[trials.outcome == outcome].tolist()

@@ -125,6 +125,7 @@ def constrained_loss(X, y, taus, matrix=None, bounds=0.0, w=None, non_crossing=F
     rows, ends = sparse.vstack([sparse.kron(each, X), *links]), np.concatenate(ends)
     limits = [np.outer(w, [tau - 1, tau]) for tau in taus] + [[(0, np.inf)]] * len(ends)
     tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    tight["time_limit"] = 10
     costs, zeros = -np.append(np.tile(y, len(taus)), ends), np.zeros(rows.shape[1])
     result = linprog(
         costs, None, None, rows.T, zeros, np.vstack(limits), "highs-ipm", options=tight

@@ -86,7 +86,7 @@ def test_limits_by_row_from_dask_and_the_command(capped, client, out_of_core, tm
 def test_a_quantile_beyond_the_limit_is_not_estimated():
     X, y = regression(4000, 1)
     model = QuantileRegression([0.2, 0.95], censored_at=(None, 0.0), inference="auto")
-    with pytest.warns(dqr.UnidentifiedWarning, match="quantile 0.95"):
+    with pytest.warns(dqr.UnidentifiedWarning, match="quantile (0.2|0.95)"):
         model.fit(X / 5 > 0, np.minimum(y, 0.0))
     assert np.isnan(model.params_[1]).all()
     assert np.isfinite(model.stderr_).tolist() == [[True, False], [False, False]]

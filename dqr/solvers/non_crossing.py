@@ -28,7 +28,7 @@ from dqr.solvers.reduction import Subproblem
 from dqr.solvers.sample import Sample
 from dqr.typing import Floats
 
-_MAX_NEWTON_PASSES = 6
+_MAX_NEWTON_PASSES = 15
 _MAX_WIDENINGS = 10
 _ROUNDING = 1e-14  # of a summed loss
 
@@ -79,11 +79,11 @@ class _Joint(NamedTuple):
         links = self.links @ scipy.sparse.block_diag(
             [*bases, scipy.sparse.eye_array(len(t))], "csr"
         )
-        # Mending the worst violation costs the rows about this much each.
-        mu = 0.3 * max(scale, -slack.min() / 10) * weight / self.problems[0].summary.moments.n_rows
-        mu = mu if descent is None else max(goal, descent @ descent / len(slack), mu)
+        # The path is joined so high up that no constraint starts settled, or its steps stall.
+        size = 0.3 * max(scale, -slack.min() / 10)
         for price in weight * PRICES:
-            x, _, gap, _ = coupled.minimise(blocks, price * links, price * slack, mu, goal, descent)
+            priced = price * links, price * slack
+            x, _, gap, _ = coupled.minimise(blocks, *priced, price * size, goal, descent)
             steps = np.split(x[: len(x) - len(t)], len(bases))
             moves = np.array([basis @ each for basis, each in zip(bases, steps, strict=True)])
             if self.holds(params + moves):
@@ -109,8 +109,9 @@ def solve(
     if joint.holds(params):
         return free
     guesses = list(map(partial(guess_at, sample=sample), joint.problems, params, strict=True))
-    if sample.is_all(problems[0].summary.moments.n_rows):
+    if sample.is_all(n := problems[0].summary.moments.n_rows):
         data.amend(problems[0].summary.leverage.attach)
+    if sample.is_all(n) and n <= tuning.capacity_of(joint.problems[0]):
         widths = np.full(len(order), np.inf)
     else:
         params, widths = _newton_passes(data, joint, params, guesses)
@@ -132,12 +133,18 @@ def _newton_passes(
     most = min(
         tuning.joint_rows(n, p, summary.passes_are_cheap), tuning.capacity_of(problems[0]) / 2
     )
-    for _ in range(_MAX_NEWTON_PASSES):
+    last, least = params, np.inf
+    for k in range(_MAX_NEWTON_PASSES):
         counts = [tuning.newton_rows(n, p, each.tail, changes.max()) for each in problems]
         widths = np.maximum(counts, tuning.TIED_ROWS * n_tied) / densities
         widest = np.maximum(3 * widths, scales / 4)
         requests = [Newton(*each, basis) for each in zip(params, widths, widest, strict=True)]
         found = data.reduce_rows(partial(Newton.answer, requests=requests))
+        loss = sum(a.sides.loss(b.tau) for a, b in zip(found, problems, strict=True))
+        if loss > least:
+            params = last + (params - last) / 4
+            continue
+        last, least = params, loss if k else np.inf  # the free fits cross, so theirs is too low
         n_near = np.array([max(each.n_near, 1) for each in found])
         bases, descents, densities = [], [], np.maximum(n_near / widths, densities / 4)
         for problem, near, width in zip(problems, found, widths, strict=True):
@@ -148,7 +155,9 @@ def _newton_passes(
             descents.append(problem.descent(near.sides) @ bases[-1])
         blocks = [(np.empty((p, 0)), np.empty(0), 0.5)] * len(params)
         goal = 0.01 * float(np.mean(1 / densities)) * summary.moments.weight / n * len(params)
-        moves, _ = joint.step(params, bases, 0.0, blocks, goal, np.concatenate(descents))
+        moves, _ = joint.step(
+            params, bases, float(np.median(scales)) / 10, blocks, goal, np.concatenate(descents)
+        )
         params, before = params + moves, changes.max()
         crossed = densities * np.linalg.norm(moves @ np.linalg.pinv(basis).T, axis=1) / 2
         effect = n / summary.n_effective
@@ -200,10 +209,11 @@ def _active_row_passes(
         ]
         bound, reached = max(bound, (losses - gains).sum() - gap), losses - gains
         if (summary.leverage.largest_move(moves) >= limits).any():  # a summed row may have crossed
-            reached = scan(params + moves, 0 * widths)[1]
+            reached = scan(params + moves, np.zeros(len(params)))[1]
         if reached.sum() < best[1].sum() and joint.holds(params + moves):
             best = params + moves, reached
-        if best[1].sum() - bound <= tolerance or (limits < widths).all():
+        has_all_rows = (limits < widths) | np.isinf(widths)  # that the client can hold
+        if best[1].sum() - bound <= tolerance or (has_all_rows.all() and best[0] is params):
             break
         has_crossed = reached - (losses - gains) > tolerance / len(params)
         params, widths = best[0], widths * np.where(has_crossed | ~has_crossed.any(), 4.0, 1.5)

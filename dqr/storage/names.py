@@ -8,7 +8,7 @@ from scipy.optimize import LinearConstraint
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from dqr.data.designs import Design, Factor, Numbers, Responses, WholeArray
-from dqr.data.estimable import Aliasing
+from dqr.data.estimable import Aliasing, Unidentified
 from dqr.data.layouts import Layout
 from dqr.inference.conformal import Calibration
 from dqr.inference.covariance import Covariance
@@ -50,6 +50,7 @@ CODECS: dict[str, Codec] = {
     "check loss": record(Check),
     "covariance": record(Covariance),
     "aliasing": record(Aliasing),
+    "unidentified": record(Unidentified),
     "fits": record(Fits),
     "layout": record(Layout),
     "calibration": record(Calibration),

@@ -26,25 +26,23 @@ class CoupledSystem(systems.System):
         self.blocks, self.links, self.tilt = blocks, scipy.sparse.csc_array(links.T), tilt
         self._columns, self._rows = (_runs([Z.shape[axis] for Z in blocks]) for axis in (0, 1))
         self._last = slice(self._rows[-1].stop, None)
+        no_rows = scipy.sparse.csr_array((len(tilt) - self._columns[-1].stop, 0))
+        own = scipy.sparse.block_diag([*blocks, no_rows])
+        self.whole = scipy.sparse.hstack([own, self.links], format="csr")
+        self._transposed = self.whole.T
 
     def gram(self, weights: Floats) -> Floats:
         matrix = systems.gram(self.links, weights[self._last])
         for Z, columns, rows in zip(self.blocks, self._columns, self._rows, strict=True):
-            matrix[columns, columns] += (
-                systems.gram(Z, weights[rows])[: len(Z), : len(Z)] if Z.size else 0
-            )
+            matrix[columns, columns] += (Z * weights[rows]) @ Z.T
         np.einsum("jj->j", matrix)[:] *= 1 + _RIDGE
         return matrix
 
     def rmatvec(self, values: Floats) -> Floats:
-        total = self.links @ values[self._last] + self.tilt
-        for Z, columns, rows in zip(self.blocks, self._columns, self._rows, strict=True):
-            total[columns] += Z @ values[rows]
-        return total
+        return self.whole @ values + self.tilt
 
     def matvec(self, x: Floats) -> Floats:
-        pairs = zip(self.blocks, self._columns, strict=True)
-        return np.concatenate([*(x[columns] @ Z for Z, columns in pairs), self.links.T @ x])
+        return self._transposed @ x
 
 
 def minimise(
@@ -68,8 +66,7 @@ def minimise(
         penalty.ridge[:n_own] = 1.0
     system = CoupledSystem([Z for Z, *_ in blocks], -links, tilt)
     y = np.concatenate([*(y for _, y, _ in blocks), slack])
-    sizes = CoupledSystem([np.abs(Z) for Z in system.blocks], abs(links), 0 * tilt)
-    rounding = _FEASIBLE * sizes.rmatvec(np.ones(len(y)))
+    rounding = _FEASIBLE * abs(system.whole).sum(axis=1)
 
     @np.errstate(all="ignore")  # a breakdown shows in the gap
     def certified(found: path.Path, goal: float) -> tuple[Optimum, Floats]:

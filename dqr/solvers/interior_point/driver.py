@@ -35,14 +35,15 @@ def follow(
     n_steps: int,
     target: float,
     floor: float,
+    low: float,
     may_rejoin: bool,
 ) -> int:
     """Step until the barrier weight is down to `target`, and return the steps taken in all.
 
     `state`, `terms` and `x` are updated in place. Row k of `history` gets the barrier weight and
     the infeasibility after k steps, and its length limits the steps. No step aims below `floor`.
-    It stops early if rounding lets it get no further or, with `may_rejoin`, if the first steps
-    show that the path was joined too low.
+    It stops early if it stalls under `low`, which is rounding's doing, or, with `may_rejoin`, if
+    the first steps show that the path was joined too low.
     """
     n_pairs, is_linear = 2 * state.shape[1], True
     if terms is not None:
@@ -52,7 +53,7 @@ def follow(
         mu, infeasibility = history[k, 0], history[k, 1]
         reached, before = max(mu, infeasibility), history[max(k - _PATIENCE, 0)]
         is_stalled = k >= _PATIENCE and reached > max(before[0], before[1]) / 2
-        may_stop = (may_rejoin and k == _PATIENCE) or reached < 1e-5 * history[0, 0]
+        may_stop = (may_rejoin and k == _PATIENCE) or reached < low
         if not (reached > target and mu > 0) or (is_stalled and may_stop):
             return k
 

@@ -21,6 +21,7 @@ from dqr.solvers.interior_point.vertex import nearest_vertex
 from dqr.typing import Floats, Indices
 
 _MAX_STEPS = 100
+_MAX_SYSTEM_STEPS = 400  # its rows are not reduced first, and extreme quantiles take many steps
 _POLISHING_STEPS = 4
 # Joining the path low down saves steps, but stalls if the optimum is far. These are the retries.
 _BOOSTS = (1.0, 30.0, 1e3, 1e5, 1e8, 1e12)
@@ -66,7 +67,9 @@ class Path:
         self.program, self.x = program, program.origin.copy()
         self.state = hinges.start(program.y, mu)
         self._terms = None if program.penalty is None else terms_of(program, self.state, mu)
-        self._history, self._n_steps = np.full((_MAX_STEPS + 1, 2), mu), 0
+        self._is_system = isinstance(program.Z, systems.System)
+        n_steps = _MAX_SYSTEM_STEPS if self._is_system else _MAX_STEPS
+        self._history, self._n_steps = np.full((n_steps + 1, 2), mu), 0
         self._may_rejoin = may_rejoin
 
     @property
@@ -77,13 +80,15 @@ class Path:
     def dual(self) -> Floats:
         return self.state[hinges.A] - (1 - self.program.tau)
 
-    def follow(self, target: float, floor: float, most_steps: int = _MAX_STEPS) -> bool:
+    def follow(self, target: float, floor: float, most_steps: int = _MAX_SYSTEM_STEPS) -> bool:
         """Returns whether it took any step."""
         Z, tau, before = self.program.Z, self.program.tau, self._n_steps
         history = self._history[: before + most_steps + 1]
         arguments = Z, tau, self.state, self._terms, self.x, history, before
         run = follow_compiled if self.program.is_compiled else np.errstate(all="ignore")(follow)
-        self._n_steps = run(*arguments, target, floor, self._may_rejoin)
+        # A system may join the path very high up, so only a stall near the floor is rounding's.
+        low = min(1e-5 * history[0, 0], 1e8 * floor if self._is_system else np.inf)
+        self._n_steps = run(*arguments, target, floor, low, self._may_rejoin)
         return self._n_steps > before
 
 
