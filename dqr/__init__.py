@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dqr.data.csv.options import Csv
     from dqr.estimators.by_group import ByGroup
     from dqr.estimators.kernel import KernelQuantileRegression
     from dqr.estimators.penalized import PenalizedQuantileRegression
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Bootstrap",
     "ByGroup",
+    "Csv",
     "GridSearchCV",
     "InferenceWarning",
     "KernelQuantileRegression",
@@ -44,6 +46,7 @@ __all__ = [
 
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
 _HOMES = {
+    "Csv": "dqr.data.csv.options",
     "ByGroup": "dqr.estimators.by_group",
     "ManyFitsWarning": "dqr.exceptions",
     "GridSearchCV": "dqr.estimators.search",

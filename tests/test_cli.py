@@ -23,8 +23,9 @@ import pytest
 
 import dqr
 from dqr import QuantileRegression
-from dqr.cli import csv_types, main, messages
+from dqr.cli import main, messages
 from dqr.cli.arguments import MODELS
+from dqr.data.csv import types as csv_types
 from dqr.engine import progress
 from tests.reference.make_models import make_rows
 

@@ -13,6 +13,7 @@ from sklearn.base import clone
 import dqr
 from dqr import QuantileRegression
 from dqr.data import parquet
+from dqr.data.files import find_files
 from tests.helpers import peak_bytes, whatever_auto_says
 
 TAU = 0.3137
@@ -113,7 +114,7 @@ def test_a_row_group_is_never_held_whole(tmp_path):
         return frame.y[:0].copy()
 
     before = pa.total_allocated_bytes()
-    parquet.ParquetTable.at(path).map_batches(note).compute(scheduler="sync")
+    parquet.ParquetTable.of(find_files(path)).map_batches(note).compute(scheduler="sync")
     assert max(held) < 0.7 * values.nbytes  # a page and a dictionary for each column
     with dask.config.set({"dqr.memory.resident": 0, "dqr.memory.client": "4 MB"}):
         assert peak_bytes(lambda: QuantileRegression().fit(path, "y")) < values.nbytes / 2

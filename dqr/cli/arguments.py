@@ -15,7 +15,7 @@ MODELS = {
 # Arguments with this prefix go to the estimator's constructor.
 PARAMETER = "parameter."
 
-_DATA = "Parquet or CSV: a file, a folder or a quoted glob"
+_DATA = "Parquet or CSV: a file, a folder, a quoted glob or a URL"
 _METHODS = "auto, sandwich, nid, iid or bootstrap"
 
 
@@ -93,7 +93,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help=_DATA)
     add("formula", metavar="FORMULA", help="such as 'y ~ x + C(month)'")
-    add("-o", "--output", type=Path, metavar="MODEL", help="save the model in this file")
+    add("-o", "--output", metavar="MODEL", help="save the model in this file")
     _add_format(parser)
 
     add = parser.add_argument_group("the model", argument_default=SUPPRESS).add_argument
@@ -132,9 +132,9 @@ def _add_fit(parser: ArgumentParser) -> None:
 
 def _add_infer(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file that dqr fit -o wrote")
+    add("model", metavar="MODEL", help="a file that dqr fit -o wrote")
     add("data", metavar="DATA", help="what the model was fitted to")
-    add("-o", "--output", type=Path, metavar="MODEL", help="save the model with its errors")
+    add("-o", "--output", metavar="MODEL", help="save the model with its errors")
     add("--response", metavar="COLUMN", help="y, if the model has no formula")
     _add_format(parser)
     add = parser.add_argument_group("the errors", argument_default=SUPPRESS).add_argument
@@ -163,11 +163,9 @@ def _add_errors(add: Callable[..., object]) -> None:
 
 def _add_predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file that dqr fit -o wrote")
+    add("model", metavar="MODEL", help="a file that dqr fit -o wrote")
     add("data", metavar="DATA", help=_DATA)
-    add(
-        "-o", "--output", type=Path, metavar="OUT", help=".csv or .parquet (default: CSV on stdout)"
-    )
+    add("-o", "--output", metavar="OUT", help=".csv or .parquet (default: CSV on stdout)")
     add(
         "--keep",
         type=lambda text: text.split(","),
@@ -184,7 +182,6 @@ def _add_predict(parser: ArgumentParser) -> None:
 
 
 def _add_csv(parser: ArgumentParser) -> None:
-    parser.set_defaults(keeps_empty_rows=False)
     add = parser.add_argument_group("CSV input").add_argument
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' (default) or ','")

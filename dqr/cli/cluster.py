@@ -1,6 +1,5 @@
 """Where a command runs: this machine's threads, or a Dask cluster that is already up."""
 
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from pathlib import Path
 import dask
 
 from dqr.cli.messages import stage
-from dqr.engine.runners import current_client
 
 
 @contextmanager
@@ -22,13 +20,6 @@ def running(args: Namespace) -> Iterator[None]:
             raise ValueError("--workers needs a cluster: pass --scheduler or --scheduler-file.")
         else:
             yield
-
-
-def check_workers_see(path: Path, remedy: str) -> None:
-    if (client := current_client()) is not None:
-        for worker, exists in client.run(os.path.exists, str(path)).items():
-            if not exists:
-                raise FileNotFoundError(f"The worker at {worker} cannot see {path}. {remedy}")
 
 
 @contextmanager

@@ -7,13 +7,10 @@ from typing import Any
 
 from dqr.cli.arguments import MODELS, PARAMETER
 from dqr.cli.cluster import running
-from dqr.cli.inputs import Table, open_table
+from dqr.cli.inputs import open_table
 from dqr.cli.messages import stage
-from dqr.cli.roles import Role, formula_roles, limit_roles
 from dqr.cli.writing import check_output, print_summary
 from dqr.data.files import find_files
-from dqr.data.formula.expressions import UnknownColumnError
-from dqr.data.formula.parsing import Formula
 from dqr.inference.methods import Bootstrap
 
 
@@ -21,8 +18,8 @@ def run(args: Namespace) -> None:
     model, files = _estimator(args), find_files(args.data)
     model._check_all(clustered=args.groups is not None)
     check_output(args.output, files)
-    with running(args), open_table(files, args, args.formula) as table:
-        frame = table.read(_roles(table, args))
+    needs = getattr(model, "estimator", model)._needs(None, args.weights, args.groups, None)
+    with running(args), open_table(files, args, needs.naming(labels=args.by)) as frame:
         with stage("fitting"):
             model.fit(frame, sample_weight=args.weights, groups=args.groups)
         save_and_print(model, args)
@@ -50,12 +47,6 @@ def method_of(args: Namespace, inference: str | None) -> Bootstrap | str | None:
     return Bootstrap(**options)
 
 
-def named_roles(args: Namespace) -> dict[str, Role]:
-    """Of the columns of weights and groups."""
-    weights = {args.weights: Role.VALUE} if args.weights else {}
-    return weights | dict.fromkeys(args.groups or (), Role.LABEL)
-
-
 def _estimator(args: Namespace) -> Any:
     options = {
         name.removeprefix(PARAMETER): value
@@ -73,16 +64,3 @@ def _estimator(args: Namespace) -> Any:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to --model {args.model}.")
     model = cls(formula=args.formula, **options)
     return import_module("dqr").ByGroup(model, args.by) if args.by else model
-
-
-def _roles(table: Table, args: Namespace) -> dict[str, Role]:
-    named = named_roles(args) | dict.fromkeys(args.by or (), Role.LABEL)
-    named |= limit_roles(vars(args).get(f"{PARAMETER}censored_at"))
-    features = [name for name in table.columns if name not in named]
-    try:
-        formula = Formula.parse(args.formula, list(features), list(table.columns), intercept=True)
-    except UnknownColumnError as error:
-        raise table.lacks(str(error)) from None
-    roles = named | formula_roles(formula)
-    # In the file's order, which is that of the terms that a dot stands for.
-    return {name: roles[name] for name in table.columns if name in roles} | roles

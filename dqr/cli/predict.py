@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -12,13 +11,12 @@ import pandas as pd
 from toolz import partition_all
 
 from dqr.cli.cluster import running
-from dqr.cli.csv_types import Spelling
 from dqr.cli.inputs import open_table
 from dqr.cli.messages import stage
-from dqr.cli.roles import Role, design_roles, label_roles
 from dqr.cli.writing import check_format, check_output, write_parts
 from dqr.data.files import find_files
 from dqr.data.levels import decoded
+from dqr.data.needs import Needs
 from dqr.data.outputs import LazyTask
 from dqr.engine.progress import Progress
 from dqr.engine.runners import current_runner
@@ -27,22 +25,19 @@ from dqr.storage import load
 
 
 def run(args: Namespace) -> None:
-    (predict, labels, roles), files = _predictor(args), find_files(args.data)
+    (predict, labels, needs), files = _predictor(args), find_files(args.data)
     keep = list(dict.fromkeys(args.keep))
     if clash := set(keep) & set(labels):
         raise ValueError(f"--keep names {clash.pop()!r}, which is also a column of predictions.")
     check_format(args.output)
     check_output(args.output, [args.model, *files])
-    with running(args), open_table(files, args, " ".join([*roles, *keep])) as table:
-        # A model with no columns still needs one to count the rows by.
-        roles = dict.fromkeys(keep if keep or roles else table.columns[:1], Role.VERBATIM) | roles
-        rows = table.read(roles)
+    with running(args), open_table(files, args, needs._replace(copied=tuple(keep))) as rows:
         output = rows.map_batches(partial(_side_by_side, predict, keep))
         with stage("predicting"):
             write_parts(_in_order(output.to_delayed()), args.output)
 
 
-def fitted_to_a_table(saved: Any, path: Path) -> Any:
+def fitted_to_a_table(saved: Any, path: str) -> Any:
     """The saved estimator, or a search's best."""
     model = getattr(saved, "best_estimator_", saved)
     if model._design.columns is None:
@@ -53,19 +48,17 @@ def fitted_to_a_table(saved: Any, path: Path) -> Any:
     return model
 
 
-def _predictor(args: Namespace) -> tuple[Callable[[Any], Any], list[str], dict[str, Role]]:
+def _predictor(args: Namespace) -> tuple[Callable[[Any], Any], list[str], Needs]:
     """The function of a batch, the columns that it makes, and those that it reads."""
-    saved, marks = load(args.model), Spelling.of(args).missing_marks
+    saved = load(args.model)
     is_grouped = isinstance(saved, ByGroup)
     models = saved._examples if is_grouped else [fitted_to_a_table(saved, args.model)]
     for model in [*models, saved._inner] if is_grouped else models:
         model.set_params(missing=args.missing or model.missing)
-    args.keeps_empty_rows = models[0].missing == "drop"  # so that the output lines up with DATA
-    roles = {k: role for model in models for k, role in design_roles(model._design, marks).items()}
     if is_grouped:
-        return saved.predict, models[0]._labels, roles | label_roles(saved._groups, marks)
-    function = models[0]._predictor()
-    return LazyTask(function, list(models[0]._design.columns)), function.labels, roles
+        return saved.predict, models[0]._labels, saved._needs_to_predict
+    function, design = models[0]._predictor(), models[0]._design
+    return LazyTask(function, list(design.columns)), function.labels, function.needs
 
 
 def _side_by_side(predict: Callable[[Any], Any], keep: list[str], rows: pd.DataFrame) -> Any:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dqr.data.files import is_parquet
+from dqr.data.files import is_parquet, is_same_file
 from dqr.estimators.report import Summary
 from dqr.storage.atomic import check_writable, replacing
 
@@ -32,21 +32,21 @@ def print_summary(summary: Summary, style: str) -> None:
         print(summary)
 
 
-def check_format(path: Path | None) -> None:
-    if path and not is_parquet(path) and path.suffix.lower() not in (".csv", ""):
-        raise ValueError(f"The output's name must end in .csv or .parquet, not {path.suffix}.")
+def check_format(path: str | None) -> None:
+    if path and not is_parquet(path) and (suffix := Path(path).suffix).lower() not in (".csv", ""):
+        raise ValueError(f"The output's name must end in .csv or .parquet, not {suffix}.")
 
 
-def check_output(output: Path | None, inputs: Iterable[Path]) -> None:
+def check_output(output: str | None, inputs: Iterable[str]) -> None:
     """Before the work, so that none is lost to a bad path."""
     if output is None:
         return
-    if output.exists() and any(map(output.samefile, inputs)):
+    if any(is_same_file(output, each) for each in inputs):
         raise ValueError(f"The output {output} is also an input. Choose another name.")
     check_writable(output)
 
 
-def write_parts(parts: Iterator[pd.DataFrame], path: Path | None) -> None:
+def write_parts(parts: Iterator[pd.DataFrame], path: str | None) -> None:
     """One table from one or more parts, each let go once it is written."""
     if path is None:
         _write_csv(parts, sys.stdout)

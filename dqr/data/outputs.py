@@ -14,6 +14,8 @@ from dqr.blocks.checks import check_columns
 from dqr.blocks.matrix import Matrix
 from dqr.data.encoding import Encoder
 from dqr.data.findings import Report
+from dqr.data.needs import Needs
+from dqr.data.opening import opened
 from dqr.data.partitions import (
     as_features,
     columns_of,
@@ -38,10 +40,14 @@ class RowFunction(NamedTuple):
     squeeze: bool  # return a vector instead of one column
     encoder: Encoder
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(designs=(self.encoder.design,), keeps_empty_rows=self.encoder.drop)
+
 
 def map_rows(function: RowFunction, X: Any, estimator: str, as_array: bool = False) -> Any:
     """With `as_array`, a table in memory gives an array."""
-    inputs = Inputs.of(X, min_rows=0)
+    inputs = Inputs.of(opened(X, function.needs), min_rows=0)
     columns = conform(inputs, function.encoder.design, estimator)
     if is_in_files(inputs.X):
         # A model with no columns still needs one to count the rows by.

@@ -4,12 +4,10 @@ A task reads a run of row groups and holds one batch at a time, so no file or ro
 memory. Page checksums are verified, and an error names its file.
 """
 
-import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
@@ -17,7 +15,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from dqr.data.files import find_files, is_parquet
+from dqr.data.files import is_remote, locate, stamp
 from dqr.data.levels import CODED_TEXT
 
 _INDEXES = ("__index_level_", "__null_dask_index__")  # how pandas and Dask store an unnamed one
@@ -27,11 +25,12 @@ _FEWEST_BATCH_ROWS = 8192  # with very many columns, the cost is by column and n
 _RUN_ENTRIES = 2**23  # a task costs about as much as reading a fiftieth of this
 _FEWEST_RUNS = 16  # so that a small table still spreads over a cluster
 _BUFFER_BYTES = 2**18  # for each column; without one, Arrow reads its whole row group at once
+_REMOTE_BUFFER_BYTES = 2**22  # each refill is a request
 
 
 class _File(NamedTuple):
     path: str
-    stamp: tuple[int, int]
+    stamp: tuple[object, ...]
     schema: pa.Schema
     folders: dict[str, Any]  # the values in a path such as year=2024/
     group_rows: list[int]
@@ -39,7 +38,7 @@ class _File(NamedTuple):
 
 class _Piece(NamedTuple):
     path: str
-    stamp: tuple[int, int]
+    stamp: tuple[object, ...]
     folders: dict[str, Any]
     groups: list[int]
 
@@ -78,23 +77,16 @@ class ParquetTable:
 
     files: Sequence[_File]
     schema: pa.Schema  # of the first file
+    scratch: object = None  # the temporary folder that holds them, which must outlive any use
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> Self:
-        """From a file, a folder or a glob."""
-        files = find_files(os.fspath(path))
-        if not is_parquet(files[0]):
-            raise ValueError(
-                f"{path} is not Parquet. Read it with dask.dataframe, or use the dqr command."
-            )
-        return cls.of(files)
-
-    @classmethod
-    def of(cls, paths: Sequence[Path]) -> Self:
-        folders = ds.HivePartitioning.discover()
-        with _naming(paths[0]):
-            dataset = ds.dataset(list(map(str, paths)), format="parquet", partitioning=folders)
-        files = [_file(fragment) for fragment in dataset.get_fragments()]
+    def of(cls, names: Sequence[str]) -> Self:
+        """From local paths or URLs."""
+        system = locate(names[0])[0] if is_remote(names[0]) else None
+        paths, folders = [locate(name)[1] for name in names], ds.HivePartitioning.discover()
+        with _naming(names[0]):
+            dataset = ds.dataset(paths, format="parquet", filesystem=system, partitioning=folders)
+        files = list(map(_file, names, dataset.get_fragments(), strict=True))
         fields = [field for field in dataset.schema if not field.name.startswith(_INDEXES)]
         return cls(files, pa.schema(fields))
 
@@ -150,7 +142,7 @@ class ParquetTable:
 
         runs, meta = self.runs(), function(self.example)
         edges = [*(run.first_row for run in runs), max(runs[-1].first_row + runs[-1].n_rows - 1, 0)]
-        thunks = [_Mapped(run, function) for run in runs]
+        thunks = [_Mapped(run, function, self.scratch) for run in runs]
         return dd.from_map(_call, thunks, meta=meta, divisions=edges, enforce_metadata=False)
 
     def _as_read(self, schema: pa.Schema) -> pa.Schema:
@@ -170,24 +162,19 @@ class ParquetTable:
 class _Mapped:
     run: Run
     function: Callable[[pd.DataFrame], Any]
+    scratch: object
 
 
 def _call(task: _Mapped) -> Any:
     return pd.concat(map(task.function, task.run.frames()))
 
 
-def _file(fragment: Any) -> _File:
-    with _naming(fragment.path):
+def _file(name: str, fragment: Any) -> _File:
+    with _naming(name):
         stored, in_path = fragment.physical_schema, fragment.partition_expression
         folders = {k: v for k, v in ds.get_partition_keys(in_path).items() if k not in stored.names}
         group_rows = [group.num_rows for group in fragment.row_groups]
-        return _File(fragment.path, _stamp(fragment.path), stored, folders, group_rows)
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    """What shows that a file was rewritten."""
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+        return _File(name, stamp(name), stored, folders, group_rows)
 
 
 def _widened(schema: pa.Schema, file: _File) -> pa.Schema:
@@ -219,16 +206,29 @@ def _is_text(field: pa.Field) -> bool:
 
 def _batches(piece: _Piece, schema: pa.Schema, batch_rows: int) -> Iterator[pa.RecordBatch]:
     stored = [field for field in schema if field.name not in piece.folders]
-    options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
-    options |= {"page_checksum_verification": True}
     text = [field.name for field in stored if _is_text(field)]
-    with _naming(piece.path), pq.ParquetFile(piece.path, read_dictionary=text, **options) as file:
+    with _naming(piece.path), _reader(piece.path, text) as file:
         names = [field.name for field in stored]
         for batch in file.iter_batches(batch_rows, piece.groups, names, use_threads=False):
-            if _stamp(piece.path) != piece.stamp:
+            if stamp(piece.path) != piece.stamp:
                 raise ValueError("It was rewritten while it was in use")
             columns = [_column(batch, field, piece.folders) for field in schema]
             yield pa.RecordBatch.from_arrays(columns, schema=schema) if columns else batch
+
+
+@contextmanager
+def _reader(name: str, text: list[str]) -> Iterator[pq.ParquetFile]:
+    system, path = locate(name)
+    # fsspec's read-ahead would fetch megabytes in vain at each jump between columns.
+    source = system.open(path, cache_type="none") if is_remote(name) else pa.OSFile(path)
+    with source:
+        yield pq.ParquetFile(
+            source,
+            read_dictionary=text,
+            buffer_size=_REMOTE_BUFFER_BYTES if is_remote(name) else _BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
 
 
 def _column(batch: pa.RecordBatch, field: pa.Field, folders: dict[str, Any]) -> pa.Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
-from os import PathLike
 from typing import Any, NamedTuple, cast
 
 import array_api_compat
@@ -17,6 +16,11 @@ from dqr.engine.devices import import_cupy
 from dqr.typing import Array
 
 RESPONSES = "Y"  # the vector that holds several, in place of "y"
+_ACCEPTED = (
+    "the path or URL of Parquet or CSV files; a pandas, Polars, Arrow or Dask table; a Polars "
+    "LazyFrame, a DuckDB relation or an Arrow dataset; a NumPy, CuPy, torch, Dask, xarray or sparse "
+    "array; or a dict of columns, or of one row's values"
+)
 
 
 class Partition(NamedTuple):
@@ -74,28 +78,6 @@ def map_frames(X: Any, function: Callable[[pd.DataFrame], Any]) -> Any:
     return X.map_partitions(function, meta=function(meta_of(X)))
 
 
-def opened(X: Any) -> Any:
-    """A path or a glob as its table, an xarray as a frame, and anything else as it is."""
-    if is_xarray(X):
-        return _from_xarray(X)
-    if not isinstance(X, str | PathLike):
-        return X
-    from dqr.data.parquet import ParquetTable
-
-    return ParquetTable.at(X)
-
-
-def _from_xarray(X: Any) -> pd.DataFrame:
-    """A dataset's variables, or a 2-D array's second dimension, become columns."""
-    if len(X.dims) == 2 and not hasattr(X, "data_vars"):
-        return X.to_pandas()
-    if len(X.dims) != 1:
-        raise ValueError(f"X should have one dimension of rows, but has {tuple(X.dims)}.")
-    if hasattr(X, "data_vars"):
-        return X.to_dataframe()[list(X.data_vars)]
-    return X.to_pandas().to_frame(X.name or "x0")
-
-
 def is_foreign_table(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("polars", "pyarrow")
 
@@ -115,11 +97,6 @@ def is_sparse(value: object) -> bool:
 def as_features(X: Any, min_rows: int = 1) -> Any:
     """In-memory X as a pandas frame, a float64 CSR matrix or a 2-D array; if possible, a view."""
     if is_foreign_table(X):
-        if not hasattr(X, "to_pandas"):
-            raise TypeError(
-                f"X is a {type(X).__name__}. Collect it first, or, if it is too large for "
-                "memory, read it with dask.dataframe."
-            )
         X = to_pandas(X)
     if isinstance(X, pd.DataFrame):
         return X
@@ -131,6 +108,13 @@ def as_features(X: Any, min_rows: int = 1) -> Any:
     plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and X.size >= min_rows
     if (plain or on_device(X)) and X.ndim == 2:
         return X
+    if isinstance(X, pd.Series):
+        raise ValueError(
+            "X is a Series, which could be one column or one row. Pass X.to_frame() for a column, "
+            "or X.to_dict() for a row."
+        )
+    if not (isinstance(X, list | tuple) or hasattr(X, "__array__") or on_device(X)):
+        raise TypeError(f"X cannot be a {type(X).__name__}. It may be {_ACCEPTED}.")
     from sklearn.utils import check_array  # here, so that workers need not load it
 
     return check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")

@@ -22,7 +22,6 @@ from dqr.data.partitions import (
     is_in_files,
     is_lazy,
     on_device,
-    opened,
     row_entries,
 )
 from dqr.engine import devices
@@ -47,7 +46,8 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, min_rows: int = 1, **vectors: Any) -> Inputs:
-        if is_in_files(X := opened(X)):
+        """From an X that has been `opened`."""
+        if is_in_files(X):
             example = X.example
         elif is_lazy(X):
             from dqr.data.lazy import example_of

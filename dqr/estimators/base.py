@@ -24,8 +24,10 @@ from dqr.data.encoding import Encoder
 from dqr.data.estimable import Aliasing, Unidentified
 from dqr.data.findings import Report
 from dqr.data.groups import LABELS, by_way
+from dqr.data.needs import Needs
+from dqr.data.opening import opened
 from dqr.data.outputs import RowFunction, map_rows
-from dqr.data.partitions import columns_of, opened
+from dqr.data.partitions import columns_of
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data
 from dqr.data.training import Specification, has_several_responses, training_data
 from dqr.engine.dataset import Dataset
@@ -94,7 +96,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         """
         self._check_all(groups is not None)
         seed = options.check_seed(self.random_state)
-        inputs = self._inputs(X, y, sample_weight, groups, self.formula is not None)
+        inputs = self._inputs(X, y, sample_weight, groups)
         with self._training_data(inputs) as (data, design, columns):
             outcome = self._fit(data, columns, seed)
         self._remember(inputs, design, y, seed)
@@ -163,12 +165,22 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         options.check_tol(self.tol, 0.0)
         options.check_max_iter(self.max_iter, 0)
 
-    def _inputs(self, X: Any, y: Any, sample_weight: Any, groups: Any, has_formula: bool) -> Inputs:
+    def _needs(self, y: Any, weights: Any, groups: Any, design: Design | None) -> Needs:
+        """Of a fit or, with the design that it learnt, of a later look at rows with their y."""
+        needs = Needs(designs=(design,), with_response=True) if design else Needs(self.formula)
+        return needs.naming([y, weights, *self._limits.values()], groups)
+
+    def _inputs(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, design: Design | None = None
+    ) -> Inputs:
         if has_several_responses(self.formula):
             raise ValueError("Only QuantileRegression's own fit takes several responses.")
+        has_formula = (self.formula if design is None else design.response) is not None
         if has_formula and y is not None:
-            raise ValueError("The formula names the response, so leave y out.")
-        if not has_formula and y is None:
+            from dqr.data.formula.given_response import with_given_response
+
+            X, y = with_given_response(X, y, str(self.formula)), None
+        elif y is None and not has_formula:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None. Pass "
                 "its values or its column's name, or give the estimator a formula."
@@ -176,7 +188,8 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        if len(ways := by_way(groups, X := opened(X))) > 1 and not self._takes_two_ways:
+        X = opened(X, self._needs(y, sample_weight, groups, design))
+        if len(ways := by_way(groups, X)) > 1 and not self._takes_two_ways:
             raise ValueError(f"{type(self).__name__} takes one kind of groups, not two.")
         return Inputs.of(X, y=y, sample_weight=sample_weight, **ways, **self._limits)
 
@@ -199,9 +212,9 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     @contextmanager
     def _held_out_data(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[Dataset, Columns]]:
         self._check_one_fit()
-        inputs = self._inputs(X, y, weights, None, self._design.response is not None)
-        opened = held_out_data(inputs, self._encoder, type(self).__name__)
-        with single_threaded_blas(), opened as data:
+        inputs = self._inputs(X, y, weights, None, self._design)
+        held_out = held_out_data(inputs, self._encoder, type(self).__name__)
+        with single_threaded_blas(), held_out as data:
             data.watch(attrgetter("report"), Report.warn)
             yield data, Columns(self._design.names, self._response, self._design.intercept)
 

@@ -16,6 +16,8 @@ from dqr.data.formula.expressions import Expression
 from dqr.data.formula.parsing import Formula
 from dqr.data.groups import by_way
 from dqr.data.levels import decoded
+from dqr.data.needs import Needs
+from dqr.data.opening import opened
 from dqr.data.pairing import check_labels_in_memory
 from dqr.data.partitions import check_lengths, is_lazy, map_frames
 from dqr.data.source import Inputs
@@ -87,7 +89,8 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
     def predict(self, X: Any, rearrange: bool = True) -> Any:
         """Each row's values from its group's model, and NaN if that could not be fitted."""
         check_is_fitted(self)
-        inputs, predict = Inputs.of(X, min_rows=0), partial(self._predict, rearrange=rearrange)
+        inputs = Inputs.of(opened(X, self._needs_to_predict), min_rows=0)
+        predict = partial(self._predict, rearrange=rearrange)
         _check_table(inputs, self._groups.combination.names)
         return (
             map_frames(inputs.X[list(inputs.X.columns)], predict)
@@ -150,6 +153,12 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
         models = [getattr(each, "best_estimator_", each) for each in self._models.values()]
         return models if self._template is None else [self._template, *models]
 
+    @property
+    def _needs_to_predict(self) -> Needs:
+        designs = tuple(model._design for model in self._examples)
+        keeps_empty_rows = self._inner.missing == "drop"
+        return Needs(designs=designs, factors=(self._groups,), keeps_empty_rows=keeps_empty_rows)
+
     def _label(self, j: int) -> Any:
         return self._groups.index[[j]].tolist()[0]
 
@@ -165,7 +174,8 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
         by, model = list(self.by) if isinstance(self.by, list | tuple) else [self.by], self._inner
         if are_several(y, model.formula):
             raise ValueError("ByGroup takes one response.")
-        inputs = model._inputs(X, y, weights, groups, model.formula is not None)
+        X = opened(X, model._needs(y, weights, groups, None).naming(labels=by))
+        inputs, y = model._inputs(X, y, weights, groups), None if model.formula else y
         _check_table(inputs, by)
         X, named = inputs.X, {}
         for role, values in {"y": y, "sample_weight": weights, **by_way(groups, X)}.items():

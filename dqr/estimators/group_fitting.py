@@ -157,7 +157,7 @@ def _compiled(
     if not (is_plain and model.device != "cuda" and model.weight_type == "sampling" and len(sizes)):
         return none, None
     lenient = clone(model).set_params(missing="drop")
-    inputs = lenient._inputs(frame, **job.arguments, has_formula=model.formula is not None)
+    inputs = lenient._inputs(frame, **job.arguments)
     inputs = inputs._replace(vectors=inputs.vectors | {"member": codes})
     try:
         with collecting_warnings(), lenient._training_data(inputs, "The compiled loop") as training:

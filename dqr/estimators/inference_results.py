@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dqr.data.effects import mean_moves
+from dqr.data.needs import Needs
+from dqr.data.opening import opened
 from dqr.data.source import Inputs
 from dqr.estimators.base import LinearEstimator
 from dqr.exceptions import listed
@@ -121,7 +123,8 @@ class InferenceResults(LinearEstimator):
         """
         self._check_one_fit()
         tail, params = tail_of(level), self._curves.params
-        moves = mean_moves(Inputs.of(X), self._encoder, type(self).__name__)
+        inputs = Inputs.of(opened(X, Needs(designs=(self._design,))))
+        moves = mean_moves(inputs, self._encoder, type(self).__name__)
         rows = np.reshape(list(moves.values()), (-1, params.shape[1]))
         if self._covariance is None:
             columns = [(params @ rows.T).ravel()]

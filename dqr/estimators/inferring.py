@@ -87,7 +87,7 @@ class InferringEstimator(InferenceResults):
         self._check_one_fit()
         if (resolved := methods.resolve(method, groups is not None, self._is_smooth)) is None:
             raise ValueError("infer needs a method, such as 'auto'.")
-        inputs = self._inputs(X, y, sample_weight, groups, self._design.response is not None)
+        inputs = self._inputs(X, y, sample_weight, groups, self._design)
         columns = self._columns(inputs, self._design)
         methods.check_data(resolved, columns, len(self._taus))
         seed = options.check_seed(self.random_state) if self._seed is None else self._seed

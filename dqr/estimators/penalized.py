@@ -138,7 +138,7 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         self._check_all(clustered=False)
         is_count = isinstance(alphas, Integral)
         by_column.check_sizes("alphas", alphas, positive=is_count)
-        inputs = self._inputs(X, y, sample_weight, None, self.formula is not None)
+        inputs = self._inputs(X, y, sample_weight, None)
         with self._training_data(inputs) as (data, _, columns):
             settings = self._settings(columns, options.check_seed(self.random_state))
             fitter = _fitter(data, columns, settings)

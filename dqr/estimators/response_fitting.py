@@ -17,6 +17,7 @@ from dqr.data.designs import Design, Responses
 from dqr.data.estimable import Aliasing
 from dqr.data.groups import by_way
 from dqr.data.layouts import Layout, is_xarray
+from dqr.data.opening import opened
 from dqr.data.pairing import check_labels_in_memory
 from dqr.data.partitions import (
     RESPONSES,
@@ -25,7 +26,6 @@ from dqr.data.partitions import (
     check_lengths,
     is_lazy,
     on_device,
-    opened,
 )
 from dqr.data.source import Inputs
 from dqr.data.training import has_several_responses
@@ -66,9 +66,11 @@ def are_several(y: Any, formula: str | None) -> bool:
     return is_wide or has_several_responses(formula)
 
 
-def several_inputs(model: Any, X: Any, Y: Any, weights: Any, groups: Any) -> tuple[Inputs, Any]:
+def several_inputs(
+    model: Any, X: Any, Y: Any, weights: Any, groups: Any, design: Design | None = None
+) -> tuple[Inputs, Any]:
     """The inputs with Y beside the rows, and the layout unless a formula gives it."""
-    X, layout = opened(X), None
+    X, layout = opened(X, model._needs(Y, weights, groups, design)), None
     if model.censored_at is not None:
         raise ValueError("censored_at takes one response.")
     if model.formula is not None and Y is not None:

@@ -47,7 +47,7 @@ class RankTestMixin(InferringEstimator):
         >>> null.rank_test(covariates, height, genotypes).nsmallest(10, "pvalue")  # doctest: +SKIP
         """
         self._check_null_model(candidates)
-        inputs = self._inputs(X, y, sample_weight, None, self._design.response is not None)
+        inputs = self._inputs(X, y, sample_weight, None, self._design)
         check_labels_in_memory({"X": X, "candidates": candidates})
         if len(candidates.shape) == 1:
             candidates = getattr(candidates, "to_frame", lambda: candidates[:, None])()

@@ -76,7 +76,7 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
         n_passes = 0
         for places in _alike(grid, _SHAPE_THE_DATA):
             first = models[places[0]]
-            inputs = first._inputs(X, y, sample_weight, groups, first.formula is not None)
+            inputs = first._inputs(X, y, sample_weight, groups)
             tried, trials, passes = self._try(inputs, cv, grid, models, places)
             order, parts, n_passes = order + tried, [*parts, trials], n_passes + passes
         trials = Trials._make(

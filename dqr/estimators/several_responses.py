@@ -91,7 +91,7 @@ class SeveralResponses(InferringEstimator):
         """The negative mean loss of the unsorted predictions, over any quantiles and responses."""
         if self._fits is None:
             return super().score(X, y, sample_weight)
-        inputs, _ = several_inputs(self, X, y, sample_weight, None)
+        inputs, _ = several_inputs(self, X, y, sample_weight, None, self._design)
         with held_out_data(inputs, self._encoder, type(self).__name__) as data:
             losses, weights = data.reduce(partial(_losses, fits=self._fits, taus=self._taus))
         return -float(np.mean(losses[weights > 0] / weights[weights > 0]))

@@ -4,7 +4,6 @@ import json
 from importlib import import_module
 from io import BytesIO
 from os import PathLike
-from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 from sklearn.base import BaseEstimator
 
+from dqr.data.files import locate
 from dqr.data.formula.rowwise import NotRowWiseError
 from dqr.storage.atomic import replacing
 from dqr.storage.codec import Refusal
@@ -32,7 +32,7 @@ def save(model: BaseEstimator, path: str | PathLike[str]) -> None:
     except (Refusal, NotRowWiseError) as error:
         raise ValueError(f"Cannot save {path}. {error}") from None
     document = {"version": VERSION, "dqr": _release(), "n_arrays": len(arrays), "model": tree}
-    with replacing(Path(path)) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+    with replacing(path) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
         with archive.open(_DOCUMENT, "w") as member:
             member.write(json.dumps(document, allow_nan=False).encode())
         for number, array in enumerate(arrays):
@@ -45,9 +45,20 @@ def load(path: str | PathLike[str]) -> Any:
 
     No code from the file is run. A file that is damaged, that needs a newer release, or whose
     formula calls anything but known transforms raises a ValueError.
+
+    Parameters
+    ----------
+    path : str or path
+        Local, or a URL such as ``"s3://bucket/model.dqr"``.
+
+    Examples
+    --------
+    >>> dqr.QuantileRegression(0.9, formula="foodexp ~ income").fit(engel).save("engel.dqr")
+    >>> dqr.load("engel.dqr").estimates_.round(3).to_dict()
+    {'Intercept': 67.351, 'income': 0.686}
     """
-    origin = ""
-    with open(path, "rb") as file:
+    origin, (system, place) = "", locate(path)
+    with system.open(place) as file:
         try:
             with ZipFile(file) as archive:
                 document = json.loads(archive.read(_DOCUMENT))

@@ -3,15 +3,23 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import BinaryIO
+from tempfile import NamedTemporaryFile, TemporaryFile
+from typing import IO
 from uuid import uuid4
 
+from dqr.data.files import Location, is_remote, locate
 
-def check_writable(path: Path) -> None:
+
+def check_writable(name: Location) -> None:
     """Raise now what `replacing` would raise later, and leave nothing behind."""
+    system, place = locate(name)
+    if is_remote(name):
+        with suppress(PermissionError):  # one may be allowed to write, but not to look
+            system.info(place.partition("/")[0])  # the bucket
+        return
+    path = Path(place)
     if path.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
     if path.exists() and not os.access(path, os.W_OK):
@@ -25,10 +33,17 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended without an error."""
-    check_writable(path)
-    if _is_stream(path):
+def replacing(name: Location) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `name` once the block has ended without an error."""
+    check_writable(name)
+    system, place = locate(name)
+    if is_remote(name):  # an object store shows an upload only once it is whole
+        with NamedTemporaryFile(delete_on_close=False) as upload:
+            yield upload
+            upload.close()
+            system.put_file(upload.name, place)
+        return
+    if _is_stream(path := Path(place)):
         with path.open("wb") as stream:
             yield stream
         return

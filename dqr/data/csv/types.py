@@ -1,14 +1,14 @@
 """From columns of text to numbers and times. A type is chosen only if every row has it."""
 
 import re
-from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from dqr.cli.csv_files import literal, quoted
-from dqr.cli.roles import Role
+from dqr.data.csv.options import Csv
+from dqr.data.csv.text import literal, quoted
 from dqr.data.levels import looks_like_number
+from dqr.data.roles import Role
 
 _ENTRIES_PER_PARTITION = 2**21
 _SAMPLE = 1000
@@ -30,12 +30,13 @@ class Spelling(NamedTuple):
     missing_marks: list[str]
 
     @classmethod
-    def of(cls, args: Namespace) -> Self:
-        if args.thousands == args.decimal:
-            raise ValueError(f"--thousands and --decimal are both {args.decimal!r}.")
-        thousands = args.thousands.replace("\N{NO-BREAK SPACE}", " ")  # as in the cells
-        decimal = args.decimal or {".": ",", ",": "."}.get(thousands)
-        return cls(decimal, thousands, args.date_format, args.na or ["NA"])
+    def of(cls, options: Csv) -> Self:
+        if options.thousands == options.decimal:
+            raise ValueError(f"--thousands and --decimal are both {options.decimal!r}.")
+        thousands = options.thousands.replace("\N{NO-BREAK SPACE}", " ")  # as in the cells
+        decimal = options.decimal or {".": ",", ",": "."}.get(thousands)
+        marks = [options.na] if isinstance(options.na, str) else list(options.na or ["NA"])
+        return cls(decimal, thousands, options.date_format, marks)
 
 
 def write_typed(text: Any, roles: Mapping[str, Role], spelling: Spelling, path: Path) -> None:

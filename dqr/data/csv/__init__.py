@@ -1,0 +1,1 @@
+"""CSV is parsed once, into temporary Parquet that all passes read."""

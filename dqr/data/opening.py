@@ -1,0 +1,111 @@
+"""Whatever a user passes as X, as one of the kinds that `Inputs` reads."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dqr.data.csv.options import Csv
+from dqr.data.files import find_files, is_parquet
+from dqr.data.layouts import is_xarray
+from dqr.data.needs import Needs
+from dqr.data.partitions import is_foreign_table, is_lazy, is_sparse
+from dqr.data.scratch import Scratch
+from dqr.engine.progress import LOGGER
+
+
+def opened(X: Any, needs: Needs) -> Any:
+    """Files and queries become a `ParquetTable`, and labelled data in memory a frame."""
+    if isinstance(X, pd.DataFrame | np.ndarray) or is_sparse(X) or is_lazy(X):
+        return X
+    if isinstance(X, str | PathLike | Csv):
+        return _from_files(X if isinstance(X, Csv) else Csv(X), needs)
+    if is_xarray(X):
+        return _from_xarray(X)
+    if isinstance(X, Mapping):
+        return pd.DataFrame(dict(X) if any(map(np.ndim, X.values())) else [dict(X)])
+    if isinstance(X, list) and X and isinstance(X[0], Mapping):
+        return pd.DataFrame(X)
+    if is_foreign_table(X) and hasattr(X, "scanner"):
+        return _copied(_ArrowDataset(X), needs)
+    import narwhals
+
+    frame = narwhals.from_native(X, pass_through=True)
+    return _copied(_Query(frame), needs) if isinstance(frame, narwhals.LazyFrame) else X
+
+
+def _from_files(source: Csv, needs: Needs) -> Any:
+    if is_parquet((files := find_files(source.path))[0]):
+        from dqr.data.parquet import ParquetTable
+
+        return ParquetTable.of(files)
+    from dqr.data.csv.parsing import parse
+
+    try:
+        return parse(files, source, needs, Scratch(), LOGGER.info)
+    except ValueError as error:
+        if " --" not in str(error):
+            raise
+        remedy = "In Python, such options go to dqr.Csv, as in dqr.Csv(path, decimal=',')."
+        raise ValueError(f"{error} {remedy}") from None
+
+
+def _from_xarray(X: Any) -> pd.DataFrame:
+    """A dataset's variables, or a 2-D array's second dimension, become columns."""
+    if len(X.dims) == 2 and not hasattr(X, "data_vars"):
+        return X.to_pandas()
+    if len(X.dims) != 1:
+        raise ValueError(f"X should have one dimension of rows, but has {tuple(X.dims)}.")
+    if hasattr(X, "data_vars"):
+        return X.to_dataframe()[list(X.data_vars)]
+    return X.to_pandas().to_frame(X.name or "x0")
+
+
+class _Query:
+    """A Polars LazyFrame, a DuckDB relation, or whatever else Narwhals finds lazy."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._source.collect_schema().names())
+
+    def lacks(self, problem: str) -> ValueError:
+        return ValueError(f"{problem} The columns of X are {self.columns}.")
+
+    def write(self, columns: list[str], path: str) -> None:
+        self._source.select(columns).sink_parquet(path)
+
+
+class _ArrowDataset(_Query):
+    @property
+    def columns(self) -> list[str]:
+        return list(self._source.schema.names)
+
+    def write(self, columns: list[str], path: str) -> None:
+        import pyarrow.dataset as ds
+        import pyarrow.parquet as pq
+
+        options: dict[str, Any] = {"batch_readahead": 0, "fragment_readahead": 0}
+        if isinstance(getattr(self._source, "format", None), ds.ParquetFileFormat):
+            options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(pre_buffer=False)
+        scanner = self._source.scanner(columns=columns, use_threads=False, **options)
+        with pq.ParquetWriter(path, scanner.projected_schema, use_dictionary=False) as writer:
+            for batch in scanner.to_batches():
+                writer.write_batch(batch)
+
+
+def _copied(query: _Query, needs: Needs) -> Any:
+    """The query runs once, into temporary Parquet. So every pass sees the same rows, cheaply."""
+    from dqr.data.parquet import ParquetTable
+    from dqr.data.roles import roles_of
+
+    columns = list(roles_of(needs, query))
+    if absent := [name for name in columns if name not in query.columns]:
+        raise query.lacks(f"The data has no column {absent[0]!r}.")
+    query.write(columns, path := str((scratch := Scratch()).path / "rows.parquet"))
+    return replace(ParquetTable.of([path]), scratch=scratch)
