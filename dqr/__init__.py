@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dqr.data.csv.options import Csv
     from dqr.estimators.by_group import ByGroup
+    from dqr.estimators.evaluation import evaluate
     from dqr.estimators.kernel import KernelQuantileRegression
     from dqr.estimators.penalized import PenalizedQuantileRegression
     from dqr.estimators.quantile import QuantileRegression
     from dqr.estimators.robust import RobustRegression
     from dqr.estimators.search import GridSearchCV
+    from dqr.estimators.tables import table
     from dqr.exceptions import (
         InferenceWarning,
         ManyFitsWarning,
@@ -41,7 +43,9 @@ __all__ = [
     "SearchWarning",
     "SimilarLevelsWarning",
     "UnidentifiedWarning",
+    "evaluate",
     "load",
+    "table",
 ]
 
 # Loaded on first use, so that workers import neither scikit-learn nor Numba for a pass.
@@ -62,7 +66,9 @@ _HOMES = {
     "RedundantColumnsWarning": "dqr.exceptions",
     "RobustRegression": "dqr.estimators.robust",
     "UnidentifiedWarning": "dqr.exceptions",
+    "evaluate": "dqr.estimators.evaluation",
     "load": "dqr.storage",
+    "table": "dqr.estimators.tables",
 }
 
 

@@ -91,11 +91,6 @@ def test_polars_and_arrow(frame, convert, column_type, table_type):
     assert len(many["q0.9"]) == len(frame)
 
 
-def test_a_polars_lazy_frame_is_refused(frame):
-    with pytest.raises(TypeError, match="Collect it first"):
-        QuantileRegression().fit(pl.from_pandas(frame).lazy(), "y")
-
-
 def test_summary(frame):
     table = frame.rename(columns={"a": "<b>a</b>"})
     model = QuantileRegression([0.9, 0.5]).fit(table, "y")

@@ -132,9 +132,6 @@ def test_bad_paths(frame, tmp_path):
     model = QuantileRegression()
     with pytest.raises(FileNotFoundError, match="no file or folder"):
         model.fit(tmp_path / "none.parquet", "y")
-    frame.to_csv(tmp_path / "rows.csv")
-    with pytest.raises(ValueError, match="is not Parquet"):
-        model.fit(tmp_path / "rows.csv", "y")
     frame[:0].to_parquet(tmp_path / "empty.parquet")
     with pytest.raises(ValueError, match="no rows"):
         model.fit(tmp_path / "empty.parquet", "y")

@@ -71,8 +71,15 @@ class Unidentified(NamedTuple):
 
     def blank(self, X: Matrix, like: Array, tile: Any, unsorted: Any) -> Array:
         """The predictions of `tile`, with NaN where they are open. Such rows cannot be sorted."""
-        xp, directions = namespace(like), asarray_like(self.directions, like)
-        sizes = xp.sqrt(X.squared().matvec(directions**2))
-        is_open = xp.abs(X.matvec(directions)) > _DIGITS * sizes
+        xp, is_open = namespace(like), self._is_open(X, like)
         values = xp.where(xp.any(is_open, axis=0), unsorted(X, like), tile(X, like))
         return xp.where(is_open, xp.nan, values)
+
+    def blank_rows(self, X: Matrix, like: Array, tile: Any) -> Array:
+        """The values of `tile`, with NaN in the rows where any quantile is open."""
+        xp = namespace(like)
+        return xp.where(xp.any(self._is_open(X, like), axis=0), xp.nan, tile(X, like))
+
+    def _is_open(self, X: Matrix, like: Array) -> Array:
+        xp, directions = namespace(like), asarray_like(self.directions, like)
+        return xp.abs(X.matvec(directions)) > _DIGITS * xp.sqrt(X.squared().matvec(directions**2))

@@ -18,8 +18,8 @@ from dqr.typing import Array
 RESPONSES = "Y"  # the vector that holds several, in place of "y"
 _ACCEPTED = (
     "the path or URL of Parquet or CSV files; a pandas, Polars, Arrow or Dask table; a Polars "
-    "LazyFrame, a DuckDB relation or an Arrow dataset; a NumPy, CuPy, torch, Dask, xarray or sparse "
-    "array; or a dict of columns, or of one row's values"
+    "LazyFrame, a DuckDB relation or an Arrow dataset; a NumPy, CuPy, torch, Dask, xarray or "
+    "sparse array; or a dict of columns, or of one row's values"
 )
 
 

@@ -33,7 +33,7 @@ from dqr.data.training import Specification, has_several_responses, training_dat
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
-from dqr.estimators.report import Summary, quantile_label
+from dqr.estimators.report import Summary, by_quantile, quantile_label
 from dqr.exceptions import InferenceWarning, warn
 from dqr.passes.evaluate import Curves, WithEffects, predict_tile, total_loss
 from dqr.solvers import tuning
@@ -294,14 +294,14 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
             **smoothness,
             "Rows": f"{self.n_samples_:,}{dropped}",
             **self._more_facts,
-            "Objective": ", ".join(f"{value:.10g}" for value in np.atleast_1d(self.objective_)),
+            "Objective": by_quantile(self.objective_, ".10g"),
             "Optimum": f"{status}, gap {np.max(self.gap_):.0e}, passes {self.n_passes_}",
         }
 
     def _smoothness(self) -> dict[str, str]:
         """The facts of a smooth loss, and none for the check loss."""
         widths = np.atleast_1d(getattr(self, "smoothing_", []))
-        return {"Smoothing": ", ".join(f"{h:.6g}" for h in widths)} if len(widths) else {}
+        return {"Smoothing": by_quantile(widths, ".6g")} if len(widths) else {}
 
     @abstractmethod
     def _table(self) -> pd.DataFrame:
@@ -322,6 +322,7 @@ class LinearEstimator(Estimator):
     """An estimator whose curves are `Linear`, and so has coefficients to show."""
 
     warm_start: bool
+    _rounding: Floats | float = 0.0  # of each coefficient
 
     def _check_all(self, clustered: bool) -> None:
         super()._check_all(clustered)
@@ -337,6 +338,8 @@ class LinearEstimator(Estimator):
     def _store(self, outcome: Outcome) -> None:
         super()._store(outcome)
         params, intercept = outcome.curves.params, self._design.intercept
+        rounding = outcome.rounding
+        self._rounding = 0.0 if rounding is None else rounding[:, : params.shape[1]].ravel()
         if outcome.unidentified is not None:
             params = np.where(outcome.unidentified.terms, np.nan, params)
         self.params_, self.term_names_ = self._by_quantile(params), self._design.names
@@ -375,8 +378,11 @@ class LinearEstimator(Estimator):
 
     def summary(self) -> Summary:
         """The estimates, with the facts of the fit. A long factor is printed as one line."""
-        summary = super().summary()
-        return replace(summary, hidden=[name for term in self._long_factors for name in term.names])
+        return replace(super().summary(), hidden=self._hidden, rounding=self._rounding)
+
+    @property
+    def _hidden(self) -> list[str]:
+        return [name for term in self._long_factors for name in term.names]
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(

@@ -60,7 +60,7 @@ def fit_absorbed(context: PanelContext, columns: Columns, tol: float, max_iter: 
 def fit_dummies(context: PanelContext, dummies: Dummies, tol: float, max_iter: int) -> Outcome:
     fits, outcome = _solve(context, tol, max_iter)
     params = np.array([dummies.params(fit.params, fit.effects) for fit in fits])
-    return outcome._replace(curves=Linear(params), n_dropped=dummies.n_dropped)
+    return outcome._replace(curves=Linear(params), rounding=None, n_dropped=dummies.n_dropped)
 
 
 def _solve(context: PanelContext, tol: float, max_iter: int) -> tuple[list[Any], Outcome]:

@@ -12,6 +12,7 @@ from dqr.data.needs import Needs
 from dqr.data.opening import opened
 from dqr.data.source import Inputs
 from dqr.estimators.base import LinearEstimator
+from dqr.estimators.report import by_quantile
 from dqr.exceptions import listed
 from dqr.inference import hypotheses
 from dqr.inference.covariance import Covariance, WaldTest
@@ -179,19 +180,29 @@ class InferenceResults(LinearEstimator):
         return self._inferred.wald_test(params, restrictions, values, equal_across_quantiles)
 
     def plot(self, terms: Sequence[str] | None = None, level: float = 0.95) -> Any:
-        """A matplotlib figure of each coefficient against the quantile, with its bands."""
-        from dqr.estimators.plots import coefficient_plot
+        """A matplotlib figure of each coefficient against the quantile, with its bands.
+
+        Parameters
+        ----------
+        terms : list of str, optional
+            The name of a factor or a spline stands for all its columns. By default, those of over
+            three columns are left out, unless the model has nothing else.
+        level : float
+
+        Examples
+        --------
+        >>> model = dqr.QuantileRegression([0.1, 0.5, 0.9], formula="foodexp ~ income").fit(engel)
+        >>> model.infer(engel).plot("income").savefig("engel.png")
+        """
+        from dqr.estimators.plots import coefficient_plot, plotted_columns
 
         self._check_one_fit()
         names, bands = self.term_names_, {}
-        terms = names if terms is None else [terms] if isinstance(terms, str) else terms
-        if unknown := [term for term in terms if term not in names]:
-            raise ValueError(f"{unknown} are not among the terms, which are {names}.")
         if self._covariance is not None:
             for kind in ("uniform", "pointwise")[len(self._taus) == 1 :]:
                 band = self.conf_int(level, kind == "uniform")
                 bands[f"{100 * level:g}% {kind}"] = band.reshape(len(self._taus), -1, 2)
-        columns = {term: names.index(term) for term in terms}
+        columns = plotted_columns(names, [terms] if isinstance(terms, str) else terms)
         figure = coefficient_plot(self._taus, np.atleast_2d(self.params_), columns, bands)
         for axes in figure.axes:
             axes.xaxis.set_visible(hasattr(self, "quantile"))  # a robust fit has none
@@ -204,6 +215,8 @@ class InferenceResults(LinearEstimator):
             if covariance.n_clusters is not None and "Blocks" not in covariance.facts:
                 facts["Clusters"] = f"{covariance.n_clusters:,}"
             facts |= covariance.facts
+        if hasattr(self, "pseudo_r2_"):
+            facts["Pseudo-R2"] = by_quantile(self.pseudo_r2_, ".4f")
         return facts
 
     def _table(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Unpenalised linear models: how they pose their data, and add errors to a finished fit."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
@@ -25,6 +25,7 @@ from dqr.inference.panel.context import PanelContext
 from dqr.inference.panel.infer import infer as infer_panel
 from dqr.losses import Check, Smooth
 from dqr.passes.evaluate import total_loss
+from dqr.passes.histogram import Histogram
 from dqr.passes.moments import Moments
 from dqr.solvers.dither import dither
 from dqr.solvers.exact import solver as exact
@@ -95,7 +96,10 @@ class InferringEstimator(InferenceResults):
             self._prepare(data, columns, seed, getattr(self, "dither_", 0.0))
             context = self._context(data, columns._replace(absorption=absorption), seed, resolved)
             self._expect_own_data(context, columns)
+            pseudo_r2 = self._defer_pseudo_r2(context, np.atleast_1d(self.objective_))
             self._covariance = self._covariance_of(context, resolved, columns, self._scale)
+            for name, values in pseudo_r2().items():
+                setattr(self, name, self._by_quantile(values))
         self._warn_of_errors()
         return self
 
@@ -159,9 +163,22 @@ class InferringEstimator(InferenceResults):
         if method is None or outcome.context is None:
             return outcome
         scale = outcome.by_quantile.get("scale_", [1.0])[0]
-        return outcome._replace(
-            covariance=self._covariance_of(outcome.context, method, columns, scale)
-        )
+        pseudo_r2 = self._defer_pseudo_r2(outcome.context, outcome.objective)
+        covariance = self._covariance_of(outcome.context, method, columns, scale)
+        found = {**outcome.by_quantile, **pseudo_r2()}
+        return outcome._replace(covariance=covariance, by_quantile=found)
+
+    def _defer_pseudo_r2(self, context: Any, losses: Floats) -> Callable[[], dict[str, Floats]]:
+        """Koenker and Machado's (1999), for the check loss. It shares a pass with the inference."""
+        if self._is_smooth or self._limits:
+            return dict
+        histogram = context.data.defer(Histogram.of)
+
+        def attributes() -> dict[str, Floats]:
+            least = np.array([histogram().least_loss(tau) for tau in context.taus.tolist()])
+            return {"pseudo_r2_": 1 - losses / np.where(least > 0, least, np.nan)}
+
+        return attributes
 
     def _covariance_of(
         self, context: Any, method: methods.Method, columns: Columns, scale: float

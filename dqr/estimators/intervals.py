@@ -40,14 +40,40 @@ class IntervalMixin(Estimator):
         n_reversals = int((np.diff(shares[order]) < -1e-13).sum())
         return Crossing(self._taus.copy(), shares, n_reversals, sums.n_crossing, sums.n_rows)
 
-    def predict_interval(self, X: Any) -> Any:
-        """Where a new observation will fall: the columns "lower" and "upper", in X's container.
+    def predict_interval(self, X: Any, level: float | None = None) -> Any:
+        """Where a new observation will fall.
 
-        These are the outer two of the sorted predictions, moved by `calibrate` if it has run.
+        Parameters
+        ----------
+        X : as for `predict`
+        level : float, optional
+            The coverage. For 0.8, the model needs the quantiles 0.1 and 0.9, or to be calibrated to
+            it. The default is the calibrated interval, or else that of the outer quantiles.
+
+        Returns
+        -------
+        The columns "lower" and "upper", in the kind of container that X is.
+
+        Examples
+        --------
+        >>> model = dqr.QuantileRegression([0.05, 0.1, 0.9, 0.95], formula="foodexp ~ income")
+        >>> model.fit(engel).predict_interval({"income": 1000}, level=0.8).round()
+           lower  upper
+        0  512.0  754.0
         """
         self._check_two_quantiles()
-        margin = self.calibration_.margin if hasattr(self, "calibration_") else 0.0
-        tile = partial(prediction_interval_tile, curves=self._curves, margin=margin)
+        ranks, calibration = (0, len(self._taus) - 1), getattr(self, "calibration_", None)
+        if level is not None and calibration is None:
+            ranks = _ranks_at(level, np.sort(self._taus))
+        elif level is not None and calibration and level != calibration.level:
+            raise ValueError(
+                f"The model is calibrated to {calibration.level:g}. For {level:g}, call calibrate "
+                "again with that level."
+            )
+        margin = calibration.margin if calibration else 0.0
+        tile = partial(prediction_interval_tile, curves=self._curves, ranks=ranks, margin=margin)
+        if self._unidentified is not None:
+            tile = partial(self._unidentified.blank_rows, tile=tile)
         return self._map_rows(X, tile, ["lower", "upper"])
 
     def calibrate(
@@ -71,6 +97,23 @@ class IntervalMixin(Estimator):
             raise ValueError(
                 "A prediction interval needs two quantiles. Fit with quantile=[0.05, 0.95] for 90%."
             )
+
+
+def central_intervals(taus: Floats) -> dict[float, tuple[int, int]]:
+    """By level, the places of each two rising quantiles that leave as much below as above."""
+    pairs = np.argwhere(np.triu(np.abs(taus[:, None] + taus - 1) < 1e-9, 1)).tolist()
+    return {round(float(taus[j] - taus[i]), 9): (i, j) for i, j in pairs[::-1]}
+
+
+def _ranks_at(level: object, taus: Floats) -> tuple[int, int]:
+    if not (isinstance(level, Real) and 0 < (level := round(float(level), 9)) < 1):
+        raise ValueError(f"level is the coverage, such as 0.8, not {level!r}.")
+    if level not in (pairs := central_intervals(taus)):
+        raise ValueError(
+            f"A level of {level:g} needs the quantiles {(1 - level) / 2:g} and {(1 + level) / 2:g}. "
+            "Fit those too, or call calibrate with that level."
+        )
+    return pairs[level]
 
 
 def _checked(level: object) -> float:

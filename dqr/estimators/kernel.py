@@ -16,7 +16,7 @@ from dqr.engine.numbering import count_rows
 from dqr.estimators import by_column
 from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
-from dqr.exceptions import InferenceWarning
+from dqr.exceptions import InferenceWarning, listed
 from dqr.inference.covariance import Covariance
 from dqr.inference.limits import size_warnings
 from dqr.inference.methods import Bootstrap
@@ -133,7 +133,8 @@ class KernelQuantileRegression(IntervalMixin):
     def plot(self, X: Any, y: Any = None, column: int | str = 0, level: float = 0.95) -> Any:
         """A matplotlib figure of the curves and their bands, over a sample of the rows.
 
-        The curves run along one column, with all others at their medians.
+        The curves run along one column, with all others at their medians. Each row's y is moved
+        by what the fit says that those others add, so that the points show how well it fits.
         """
         from dqr.estimators.plots import curve_plot
 
@@ -147,13 +148,20 @@ class KernelQuantileRegression(IntervalMixin):
                 raise no_rows_error(0)
             sample = Pilot.draw(data, n_rows, _PLOTTED_ROWS, seed=0)
         x, points = sample.X[:, j], np.tile(sample.centre, (_PLOTTED_STEPS, 1))
+        held, note = np.where(np.arange(len(names)) == j, sample.X, sample.centre), ""
+        if others := [f"{names[i]} = {at:.4g}" for i, at in enumerate(sample.centre) if i != j]:
+            note = f"Curves and points are moved to {listed(others, 6)}"
+        there, here = (
+            self._curves.predict(Matrix.of(rows, sample.intercept), x) for rows in (held, sample.X)
+        )
+        y = sample.y + (there - here).mean(axis=0)
         points[:, j] = grid = np.linspace(x.min(), x.max(), _PLOTTED_STEPS)
         line, order = Matrix.of(points, sample.intercept), np.argsort(self._taus)
         values, bands = self._curves.predict(line, grid), None
         if self._covariance is not None:
             bands = self._band(level)(line, grid).reshape(len(order), 2, -1)[order]
         curves = {self._labels[k]: values[k] for k in order}
-        return curve_plot((x, sample.y), grid, curves, bands, (names[j], self._response))
+        return curve_plot((x, y), grid, curves, bands, (names[j], self._response), note)
 
     def _check(self, clustered: bool) -> None:
         options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)), positive=True)

@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     context: Context | PanelContext | None = None
     absorbed: tuple[Any, ...] = ()  # the design's, now that their levels are known
     dither: float = 0.0  # the step
+    rounding: Floats | None = None  # of each coefficient, by float64
     facts: Mapping[str, str] = {}  # further lines of the summary
 
     @classmethod
@@ -56,6 +57,7 @@ class Outcome(NamedTuple):
             max_iter=max_iter,
             n_rows=moments.n_rows,
             n_dropped=summary.n_dropped,
+            rounding=np.outer([summary.noise(fit.params) for fit in fits], 1 / summary.sd),
         )
 
     def unpenalised(self, context: Context, columns: Columns, dither: float) -> Self:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,6 +20,7 @@ from dqr.estimators.intervals import IntervalMixin
 from dqr.estimators.outcome import Outcome
 from dqr.estimators.quantile import QuantileRegression
 from dqr.estimators.regularisation_path import Path
+from dqr.estimators.report import by_quantile
 from dqr.losses import Check
 from dqr.penalties.kinds import KINDS
 from dqr.selection.folds import check_splitter, make_folds
@@ -290,9 +292,14 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
             constraints=restrictions.constraints_of(self, columns),
         )
 
+    @property
+    def _hidden(self) -> list[str]:
+        is_zero = ~self._curves.params.any(axis=0)
+        return [*super()._hidden, *compress(self.term_names_, is_zero)]
+
     def _facts(self) -> dict[str, str]:
-        alphas = ", ".join(f"{alpha:.4g}" for alpha in np.atleast_1d(self.alpha_))
-        counts = ", ".join(map(str, np.count_nonzero(np.atleast_2d(self.coef_), axis=1)))
+        alphas = by_quantile(self.alpha_, ".4g")
+        counts = by_quantile(np.count_nonzero(np.atleast_2d(self.coef_), axis=1), ",")
         return super()._facts() | {
             "Penalty": f"{self.penalty}, alpha {alphas}",
             "Selected": f"{counts} of {self.coef_.shape[-1]:,} columns",

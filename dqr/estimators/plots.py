@@ -1,11 +1,16 @@
 """Figures. matplotlib is an extra, so this module is imported only when one is drawn."""
 
+from collections import Counter
+from collections.abc import Sequence
 from math import ceil
 from numbers import Real
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 
+from dqr.data.designs import spellings_of_term
+from dqr.exceptions import listed
 from dqr.typing import Floats
 
 try:
@@ -15,6 +20,29 @@ except ImportError as error:
 
 
 _NAMED_PATHS = 10
+_MOST_DUMMIES = 3
+_MOST_PANELS = 120
+_TITLE_WIDTH = 32  # characters
+_BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
+
+
+def plotted_columns(names: list[str], terms: Sequence[str] | None) -> dict[str, int]:
+    """The columns of these terms, or by default of the short ones."""
+    spellings = [[name, *spellings_of_term(name)] for name in names]
+    if terms is None:
+        widths = Counter(each[1] for each in spellings)
+        terms = [term for term, width in widths.items() if width <= _MOST_DUMMIES]
+        terms = terms if set(terms) - {"Intercept"} else list(widths)
+    if unknown := set(terms).difference(*spellings):
+        raise ValueError(
+            f"{sorted(unknown)} are not among the terms, which are {listed(names, 30)}."
+        )
+    columns = {each[0]: j for term in terms for j, each in enumerate(spellings) if term in each}
+    if len(columns) > _MOST_PANELS:
+        raise ValueError(
+            f"{len(columns)} panels are too many. Name at most {_MOST_PANELS} in terms."
+        )
+    return columns
 
 
 def coefficient_plot(
@@ -29,10 +57,9 @@ def coefficient_plot(
             alpha = 0.15 if "uniform" in label else 0.35
             draw(x, *band[order, j].T, color="C0", alpha=alpha, lw=8 * (len(x) == 1), label=label)
         axes.plot(x, params[order, j], color="C0", marker="o", markersize=3 * (len(x) < 30))
-        low, high = axes.get_ylim()
-        if low < 0 < high:
+        if name != "Intercept":
             axes.axhline(0, color="0.4", linewidth=0.8)
-        axes.set_title(name, parse_math=False)
+        axes.set_title(fill(name, _TITLE_WIDTH, max_lines=3), fontsize="medium", parse_math=False)
         axes.set_xlabel("Quantile")
     if bands:
         handles = figure.axes[0].get_legend_handles_labels()
@@ -41,7 +68,7 @@ def coefficient_plot(
 
 
 def path_plot(alphas: Floats, taus: Floats, coefs: Floats, names: list[str]) -> Any:
-    figure, order = _figure(len(taus)), np.argsort(-alphas)
+    figure, order = _figure(len(taus), most_across=2, width=5.5), np.argsort(-alphas)
     for axes, tau, paths in zip(figure.axes, taus, coefs[order].swapaxes(0, 1), strict=True):
         used = np.flatnonzero(paths.any(axis=0))
         by_entry = used[np.argsort((paths[:, used] != 0).argmax(axis=0), kind="stable")]
@@ -49,11 +76,11 @@ def path_plot(alphas: Floats, taus: Floats, coefs: Floats, names: list[str]) -> 
             axes.plot(alphas[order], paths[:, others], color="0.75", linewidth=0.6)
         lines = [axes.plot(alphas[order], paths[:, j])[0] for j in by_entry[:_NAMED_PATHS]]
         if lines:
-            legend = axes.legend(
-                lines, [names[j] for j in by_entry[: len(lines)]], frameon=False, fontsize="small"
-            )
+            labels = [fill(names[j], _TITLE_WIDTH, max_lines=2) for j in by_entry[: len(lines)]]
+            legend = axes.legend(lines, labels, **_BESIDE)
             for text in legend.get_texts():
                 text.set_parse_math(False)
+        axes.axhline(0, color="0.4", linewidth=0.8)
         axes.set(xscale="log", xlabel="alpha", ylabel="Coefficient", title=f"Quantile {tau:g}")
     return figure
 
@@ -78,6 +105,7 @@ def curve_plot(
     curves: dict[str, Floats],
     bands: Floats | None,
     names: tuple[str, str],
+    note: str,
 ) -> Any:
     """`bands` is (curves, 2, grid), and `names` are those of the axes."""
     figure = _figure(1)
@@ -90,14 +118,15 @@ def curve_plot(
             axes.fill_between(grid, *bands[k], color=f"C{k}", alpha=0.25, linewidth=0)
     axes.set_xlabel(names[0], parse_math=False)
     axes.set_ylabel(names[1], parse_math=False)
-    axes.legend(frameon=False, reverse=True)
+    axes.set_title(fill(note, 80, max_lines=3), fontsize="small", loc="left", parse_math=False)
+    axes.legend(reverse=True, **_BESIDE)
     return figure
 
 
-def _figure(n_panels: int) -> Any:
-    across = min(n_panels, 3)
+def _figure(n_panels: int, most_across: int = 3, width: float = 3.3) -> Any:
+    across = min(n_panels, most_across)
     down = ceil(n_panels / across)
-    figure = pyplot.figure(figsize=(1.5 + 3.3 * across, 0.5 + 2.8 * down), layout="constrained")
+    figure = pyplot.figure(figsize=(1.5 + width * across, 0.5 + 2.8 * down), layout="constrained")
     for place in range(1, n_panels + 1):
         figure.add_subplot(down, across, place).spines[["top", "right"]].set_visible(False)
     return figure

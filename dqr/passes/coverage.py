@@ -52,10 +52,13 @@ def misses(block: Block, curves: Curves, names: Sequence[str]) -> Array:
     )
 
 
-def prediction_interval_tile(X: Matrix, like: Array, curves: Curves, margin: float) -> Array:
-    """The outermost curves, moved apart by `margin`. A negative one stops where they meet."""
-    xp, fitted = namespace(like), curves.predict(X, like)
-    lower, upper = xp.min(fitted, axis=0), xp.max(fitted, axis=0)
+def prediction_interval_tile(
+    X: Matrix, like: Array, curves: Curves, ranks: tuple[int, int], margin: float
+) -> Array:
+    """Two of the sorted curves, moved apart by `margin`. A negative one stops where they meet."""
+    xp = namespace(like)
+    fitted = xp.sort(curves.predict(X, like), axis=0)
+    lower, upper = (fitted[rank, :] for rank in ranks)
     middle = (lower + upper) / 2
     return xp.stack([xp.minimum(lower - margin, middle), xp.maximum(upper + margin, middle)])
 

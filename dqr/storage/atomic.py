@@ -17,7 +17,10 @@ def check_writable(name: Location) -> None:
     system, place = locate(name)
     if is_remote(name):
         with suppress(PermissionError):  # one may be allowed to write, but not to look
-            system.info(place.partition("/")[0])  # the bucket
+            try:
+                system.info(bucket := place.partition("/")[0])
+            except FileNotFoundError:
+                raise FileNotFoundError(f"Cannot write {name}: there is no {bucket}.") from None
         return
     path = Path(place)
     if path.is_dir():

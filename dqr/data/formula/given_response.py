@@ -25,7 +25,7 @@ def with_given_response(X: Any, y: Any, formula: str) -> pd.DataFrame:
     parsed = Formula.parse(formula, list(X.columns), list(X.columns), intercept=True)
     (expression,) = parsed.responses
     forms = [X[column] for column in columns_read([expression], parsed.columns)]
-    if not expression.learns:
+    if not expression.learnt_calls:
         forms.append(Response(expression, {}, ()).encode(X, Findings(len(X), True)))
     for form in forms:
         if np.allclose(as_vector(form, expression.code), values, 1e-6, 0, equal_nan=True):
