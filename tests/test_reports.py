@@ -45,7 +45,7 @@ def test_rounding_prints_as_zero_and_a_small_slope_does_not():
 def test_pseudo_r2(weighted):
     X, y = regression(60_000, 2)
     y, w = np.exp(y / 9), np.random.default_rng(0).lognormal(size=len(y)) if weighted else None
-    model = QuantileRegression([0.01, 0.5]).fit(*lazy(X, y, 7), w).infer(*lazy(X, y, 7), w)
+    model = QuantileRegression([0.01, 0.5]).fit(X, y, w).infer(*lazy(X, y, 16), w)
     for tau, loss, found in zip(model.quantile, model.objective_, model.pseudo_r2_, strict=True):
         least = mean_loss(y - np.quantile(y, tau, weights=w, method="inverted_cdf"), tau, w)
         assert found == pytest.approx(1 - loss / least, abs=1e-5)

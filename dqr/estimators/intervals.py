@@ -105,15 +105,15 @@ def central_intervals(taus: Floats) -> dict[float, tuple[int, int]]:
     return {round(float(taus[j] - taus[i]), 9): (i, j) for i, j in pairs[::-1]}
 
 
-def _ranks_at(level: object, taus: Floats) -> tuple[int, int]:
-    if not (isinstance(level, Real) and 0 < (level := round(float(level), 9)) < 1):
+def _ranks_at(level: float, taus: Floats) -> tuple[int, int]:
+    if not 0 < level < 1:
         raise ValueError(f"level is the coverage, such as 0.8, not {level!r}.")
-    if level not in (pairs := central_intervals(taus)):
+    if (pair := central_intervals(taus).get(round(level, 9))) is None:
         raise ValueError(
-            f"A level of {level:g} needs the quantiles {(1 - level) / 2:g} and {(1 + level) / 2:g}. "
-            "Fit those too, or call calibrate with that level."
+            f"A level of {level:g} needs the quantiles {(1 - level) / 2:g} and "
+            f"{(1 + level) / 2:g}. Fit those too, or call calibrate with that level."
         )
-    return pairs[level]
+    return pair
 
 
 def _checked(level: object) -> float:

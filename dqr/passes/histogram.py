@@ -4,7 +4,8 @@ A bin that lies on one side of a constant has the loss of its mean. So only the 
 the quantile cause an error, of about a millionth of the loss.
 """
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from dqr.blocks.block import Block
 from dqr.losses import check_loss
 from dqr.typing import Array, Floats
 
-# As shares of the sorted rows. Bins are narrower in the tails, where values lie far apart.
+# As shares of the weight. Bins are narrower in the tails, where values lie far apart.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 4097))) / 2
 
 
-class Histogram(NamedTuple):
+@dataclass(frozen=True)
+class Histogram:
     means: Floats  # rising
     weights: Floats
 
@@ -31,13 +33,15 @@ class Histogram(NamedTuple):
     @classmethod
     def _of_sorted(cls, y: Array, w: Array) -> Self:
         xp, middle = namespace(y), y[y.shape[0] // 2]
-        ends = asarray_like(np.unique(np.round(_EDGES * y.shape[0]).astype(np.intp)), y)
-        totals = (xp.cumulative_sum(each, include_initial=True) for each in (w * (y - middle), w))
-        sums, weights, middle = to_host(*(xp.diff(xp.take(each, ends)) for each in totals), middle)
+        sums, weights = (xp.cumulative_sum(a, include_initial=True) for a in (w * (y - middle), w))
+        ends = xp.searchsorted(weights, asarray_like(_EDGES, y) * weights[-1])
+        sums, weights, middle = to_host(
+            *(xp.diff(xp.take(a, ends)) for a in (sums, weights)), middle
+        )
         return cls(middle + sums[weights > 0] / weights[weights > 0], weights[weights > 0])
 
-    def __add__(self, other: Histogram) -> Histogram:  # type: ignore[override]
-        means, weights = map(np.concatenate, zip(self, other, strict=True))
+    def __add__(self, other: Histogram) -> Histogram:
+        means, weights = np.append(self.means, other.means), np.append(self.weights, other.weights)
         order = np.argsort(means, kind="stable")
         return self._of_sorted(means[order], weights[order])
 
