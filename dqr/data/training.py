@@ -7,10 +7,13 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from dqr.data.column_types import types_of
 from dqr.data.designs import Design, WholeArray, table_design
 from dqr.data.encoding import Encoder, with_integers
 from dqr.data.findings import Report
+from dqr.data.layouts import is_xarray
 from dqr.data.levels import TooManyLevels
 from dqr.data.partitions import columns_of, is_in_files, is_lazy
 from dqr.data.source import Handling, Inputs, into_blocks, open_partitions, to_read, with_response
@@ -80,6 +83,14 @@ def own_panel(
         yield _encoded(data, inputs, encoder, combinations, handling)
 
 
+def check_absorbing(formula: str | None, obstacle: str | None) -> None:
+    if obstacle and absorbs(formula):
+        raise ValueError(
+            f"{obstacle} takes no absorbed factors, which the formula has after its '|'. Add them "
+            "as dummies, with '+' and C()."
+        )
+
+
 def absorbs(formula: str | None) -> bool:
     """Whether a formula has a bar outside its expressions. That needs no data."""
     if not isinstance(formula, str) or "|" not in formula:
@@ -89,7 +100,18 @@ def absorbs(formula: str | None) -> bool:
     return has_bar(formula)
 
 
-def has_several_responses(formula: str | None) -> bool:
+def are_several(y: Any, formula: str | None) -> bool:
+    """Whether there is more than one response."""
+    if isinstance(y, list | tuple):
+        return len(y) > 1 and (
+            (isinstance(y[0], str) and len(set(y)) == len(y)) or np.size(y[0]) > 1
+        )
+    shape: Any = getattr(y, "shape", ())
+    is_wide = len(shape) > 1 and (shape[1] > 1 or is_xarray(y))
+    return is_wide or _adds_responses(formula)
+
+
+def _adds_responses(formula: str | None) -> bool:
     if not isinstance(formula, str) or "+" not in formula.partition("~")[0]:
         return False
     from dqr.data.formula.formulaic_internals import adds_responses
@@ -107,11 +129,7 @@ def _parsed(inputs: Inputs, model: Specification) -> Formula | None:
     if (features := inputs.features) is None:
         raise ValueError("A formula needs a data frame, whose columns it can name.")
     formula = Formula.parse(model.formula, features, list(inputs.example.columns), model.intercept)
-    if formula.absorbed and model.cannot_absorb:
-        raise ValueError(
-            f"{model.cannot_absorb} takes no absorbed factors, which the formula has after its "
-            "'|'. Add them as dummies, with '+' and C()."
-        )
+    check_absorbing(model.formula, model.cannot_absorb)
     return formula
 
 

@@ -29,7 +29,7 @@ from dqr.data.opening import opened
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.partitions import columns_of
 from dqr.data.source import Handling, Inputs, choose_device, held_out_data
-from dqr.data.training import Specification, has_several_responses, training_data
+from dqr.data.training import Specification, are_several, check_absorbing, training_data
 from dqr.engine.dataset import Dataset
 from dqr.engine.threads import single_threaded_blas
 from dqr.estimators.outcome import Outcome
@@ -88,7 +88,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         return {}
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to arrays, sparse matrices or frames, in memory or in Dask, or to Parquet by path.
+        """Fit to arrays, sparse matrices or frames, in memory or in Dask, or to files by path.
 
         `groups` labels clusters of dependent rows. With a frame, it, `y` and `sample_weight` may
         be column names, and `groups` a list of two. Rows pair by position; indexes with the same
@@ -159,6 +159,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     def _check_all(self, clustered: bool) -> None:
         self._check(clustered)
+        check_absorbing(self.formula, self._cannot_absorb)
         options.check_choice("missing", self.missing, ("raise", "drop"))
         options.check_choice("device", self.device, ("auto", "cpu", "cuda"))
         options.check_flag("fit_intercept", self.fit_intercept)
@@ -173,7 +174,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
     def _inputs(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, design: Design | None = None
     ) -> Inputs:
-        if has_several_responses(self.formula):
+        if are_several(y, self.formula):
             raise ValueError("Only QuantileRegression's own fit takes several responses.")
         has_formula = (self.formula if design is None else design.response) is not None
         if has_formula and y is not None:

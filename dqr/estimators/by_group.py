@@ -21,11 +21,11 @@ from dqr.data.opening import opened
 from dqr.data.pairing import check_labels_in_memory
 from dqr.data.partitions import check_lengths, is_lazy, map_frames
 from dqr.data.source import Inputs
+from dqr.data.training import are_several
 from dqr.estimators import many_results
 from dqr.estimators.base import Estimator
 from dqr.estimators.group_fitting import GroupFits, GroupJob, fit_in_memory, fit_lazily, model_from
 from dqr.estimators.report import Summary
-from dqr.estimators.response_fitting import are_several
 from dqr.many import tables
 from dqr.many.fits import Fits
 from dqr.typing import Floats, Indices

@@ -98,7 +98,9 @@ class InferenceResults(LinearEstimator):
 
         Examples
         --------
-        >>> model.contrast("treated", relative_to="Intercept")  # doctest: +SKIP
+        >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income", inference="auto")
+        >>> model.fit(engel).contrast("Intercept + 1000 * income").estimate.round().tolist()
+        [570.0, 706.0]
         """
         self._check_one_fit()
         tail, (weights, top) = tail_of(level), self._sum(expression)
@@ -121,6 +123,12 @@ class InferenceResults(LinearEstimator):
         DataFrame
             A row for each quantile and `term`, with the columns of `contrast`. Without standard
             errors, it has the estimates alone.
+
+        Examples
+        --------
+        >>> model = dqr.QuantileRegression(formula="foodexp ~ income + I(income**2)").fit(engel)
+        >>> model.marginal_effects(engel).term.tolist()
+        ['income']
         """
         self._check_one_fit()
         tail, params = tail_of(level), self._curves.params
@@ -155,6 +163,12 @@ class InferenceResults(LinearEstimator):
             quantile. Default: all slopes.
         equal_across_quantiles : bool
             Test that those combinations are the same at every quantile, whatever their value.
+
+        Examples
+        --------
+        >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income", inference="auto")
+        >>> model.fit(engel).wald_test("income", equal_across_quantiles=True).pvalue < 0.01
+        True
         """
         self._check_one_fit()
         params = self._curves.params

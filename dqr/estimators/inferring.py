@@ -83,7 +83,9 @@ class InferringEstimator(InferenceResults):
 
         Examples
         --------
-        >>> model = dqr.load("model.dqr").infer(frame, groups="user")  # doctest: +SKIP
+        >>> model = dqr.QuantileRegression(formula="foodexp ~ income").fit(engel)
+        >>> model.infer(engel).stderr_.shape
+        (2,)
         """
         self._check_one_fit()
         if (resolved := methods.resolve(method, groups is not None, self._is_smooth)) is None:

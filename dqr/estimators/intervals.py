@@ -83,6 +83,12 @@ class IntervalMixin(Estimator):
 
         By default the level is the distance between the outer quantiles. The result is kept in
         `calibration_`, until the next fit.
+
+        Examples
+        --------
+        >>> model = dqr.QuantileRegression([0.1, 0.9], formula="foodexp ~ income").fit(engel[:150])
+        >>> model.calibrate(engel[150:]).calibration_.level
+        0.8
         """
         self._check_two_quantiles()
         level = round(float(np.ptp(self._taus)), 12) if level is None else _checked(level)

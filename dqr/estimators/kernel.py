@@ -11,6 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from dqr import options
 from dqr.blocks.matrix import Matrix
+from dqr.data.designs import Design
+from dqr.data.partitions import is_sparse
+from dqr.data.source import Inputs
 from dqr.engine.dataset import Dataset
 from dqr.engine.numbering import count_rows
 from dqr.estimators import by_column
@@ -76,6 +79,13 @@ class KernelQuantileRegression(IntervalMixin):
     objective_ : the mean loss, under KBOQR's weights, plus the penalty. With `x_error_std` it is
         that of the uncorrected fit.
     Others are as for `QuantileRegression`, without coefficients and standard errors.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 300)
+    >>> y = np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 300)
+    >>> dqr.KernelQuantileRegression().fit(x[:, None], y).predict([[1.57], [4.71]]).round(1)
+    array([ 1., -1.])
     """
 
     _title = "Kernel quantile regression"
@@ -162,6 +172,11 @@ class KernelQuantileRegression(IntervalMixin):
             bands = self._band(level)(line, grid).reshape(len(order), 2, -1)[order]
         curves = {self._labels[k]: values[k] for k in order}
         return curve_plot((x, y), grid, curves, bands, (names[j], self._response), note)
+
+    def _columns(self, inputs: Inputs, design: Design) -> Columns:
+        if is_sparse(inputs.example) and self.x_error_std is not None and _is_set(self.x_error_std):
+            raise ValueError("x_error_std must be 0 for sparse columns. Pass X dense.")
+        return super()._columns(inputs, design)
 
     def _check(self, clustered: bool) -> None:
         options.check_alpha(self.alpha, len(options.check_quantiles(self.quantile)), positive=True)

@@ -81,6 +81,14 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
     gap_ : how far that can be above the optimum, as a share of it. For SCAD and MCP, it is the
         gap of the problem linearised at the fit, so zero means a stationary point.
     Others are as for `QuantileRegression`, without standard errors.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(300, 1000))
+    >>> y = 2 * X[:, 0] - 2 * X[:, 7] + rng.standard_t(3, 300)
+    >>> np.flatnonzero(dqr.PenalizedQuantileRegression(penalty="scad").fit(X, y).coef_)
+    array([0, 7])
     """
 
     _title = "Penalised quantile regression"
@@ -136,6 +144,12 @@ class PenalizedQuantileRegression(IntervalMixin, LinearEstimator):
         """Fit many alphas, each from its neighbour's fit. The estimator is left as it is.
 
         `alphas` lists them, or says how many to take, from no slopes down to too many.
+
+        Examples
+        --------
+        >>> model = dqr.PenalizedQuantileRegression(formula="foodexp ~ income")
+        >>> model.path(engel, alphas=[1.0, 0.001]).coefs.round(2).tolist()
+        [[0.0], [0.56]]
         """
         self._check_all(clustered=False)
         is_count = isinstance(alphas, Integral)

@@ -38,7 +38,7 @@ class Summary:
             texts = (f"{name:<{width}}{value}" for name, value in facts.items())
             return "\n".join(fill(text, _WIDTH, subsequent_indent=" " * width) for text in texts)
 
-        table = "" if shown.empty else shown.to_string(line_width=_WIDTH)
+        table = "" if shown.empty else shown.to_string()
         warnings = (fill(f"Warning: {w}", _WIDTH, subsequent_indent="  ") for w in self.warnings)
         parts = [self.title, lines(before), table, lines(after), "\n".join(warnings)]
         return "\n\n".join(filter(None, parts))

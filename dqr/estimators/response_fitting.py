@@ -28,7 +28,6 @@ from dqr.data.partitions import (
     on_device,
 )
 from dqr.data.source import Inputs
-from dqr.data.training import has_several_responses
 from dqr.engine.dataset import Dataset
 from dqr.engine.numbering import collect, count_rows
 from dqr.estimators.outcome import aliasing_of
@@ -54,16 +53,6 @@ class Fitted(NamedTuple):
     design: Design
     columns: Columns
     aliasing: Aliasing | None  # of all the responses
-
-
-def are_several(y: Any, formula: str | None) -> bool:
-    if isinstance(y, list | tuple):
-        return len(y) > 1 and (
-            (isinstance(y[0], str) and len(set(y)) == len(y)) or np.size(y[0]) > 1
-        )
-    shape: Any = getattr(y, "shape", ())
-    is_wide = len(shape) > 1 and (shape[1] > 1 or is_xarray(y))
-    return is_wide or has_several_responses(formula)
 
 
 def several_inputs(

@@ -57,6 +57,12 @@ class RobustRegression(InferringEstimator):
 
     The others are those of `QuantileRegression`. `score` is that of its median, whatever the
     loss, so that a search can compare losses and scales.
+
+    Examples
+    --------
+    >>> model = dqr.RobustRegression("huber", formula="foodexp ~ income").fit(engel)
+    >>> model.coef_.round(2)
+    array([0.54])
     """
 
     _title = "Robust regression"

@@ -44,7 +44,10 @@ class RankTestMixin(InferringEstimator):
 
         Examples
         --------
-        >>> null.rank_test(covariates, height, genotypes).nsmallest(10, "pvalue")  # doctest: +SKIP
+        >>> null = dqr.QuantileRegression(formula="foodexp ~ 1").fit(engel)
+        >>> found = null.rank_test(engel, candidates=engel[["income"]])
+        >>> (found.pvalue < 0.001).tolist()
+        [True]
         """
         self._check_null_model(candidates)
         inputs = self._inputs(X, y, sample_weight, None, self._design)

@@ -51,6 +51,12 @@ class GridSearchCV(RegressorMixin, MetaEstimatorMixin, BaseEstimator):
     n_passes_ : sweeps over the data, the refit's included.
 
     Other attributes and methods, such as `coef_` and `summary`, are the best estimator's.
+
+    Examples
+    --------
+    >>> formulas = ["foodexp ~ 1", "foodexp ~ income"]
+    >>> dqr.GridSearchCV(dqr.QuantileRegression(), {"formula": formulas}).fit(engel).best_params_
+    {'formula': 'foodexp ~ income'}
     """
 
     def __init__(

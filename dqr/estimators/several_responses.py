@@ -12,11 +12,12 @@ from dqr.blocks.block import Block
 from dqr.data.layouts import Layout, is_xarray
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.source import held_out_data
+from dqr.data.training import are_several
 from dqr.estimators import many_results
 from dqr.estimators.inferring import InferringEstimator
 from dqr.estimators.outcome import Outcome, redundancy
 from dqr.estimators.report import Summary
-from dqr.estimators.response_fitting import are_several, fit_several, several_inputs
+from dqr.estimators.response_fitting import fit_several, several_inputs
 from dqr.exceptions import warn
 from dqr.losses import check_loss
 from dqr.many import tables
@@ -36,7 +37,7 @@ class SeveralResponses(InferringEstimator):
 
         Parameters
         ----------
-        X : array, sparse matrix, frame or path
+        X : array, sparse matrix, frame, lazy query, path or URL
         y : array, series or column name
             Left out with a formula. For a fit to each of several responses, a 2-D array, a frame, a
             list of names or an xarray `DataArray`.
@@ -70,6 +71,17 @@ class SeveralResponses(InferringEstimator):
 
         A table in memory gives an array if the fit's y was one. With `rearrange`, each row's values
         are sorted, so that quantiles never cross. Several responses add an axis after the rows.
+
+        Parameters
+        ----------
+        X : anything that `fit` takes, or a dict of one row's values
+        rearrange : bool
+
+        Examples
+        --------
+        >>> model = dqr.QuantileRegression(formula="foodexp ~ income").fit(engel)
+        >>> model.predict({"income": 1000}).round().tolist()
+        [642.0]
         """
         if self._fits is None:
             return super().predict(X, rearrange)

@@ -134,6 +134,7 @@ def _columns(model: Any) -> Iterator[tuple[pd.DataFrame, dict[tuple[int, str, st
     model._check_one_fit()
     estimates = without_rounding(model._table(), model._rounding).set_index("term")
     clusters, width = model._covariance and model._covariance.n_clusters, len(model.term_names_)
+    kind = "Blocks" if "Blocks" in model._facts() else "Clusters"  # blocks of neighbouring rows
     factors = [each.combination.name for each in model._design.absorbed]
     factors += [str(each.column) for each in model._long_factors]
     pseudo_r2 = np.broadcast_to(getattr(model, "pseudo_r2_", np.nan), len(model._taus))
@@ -143,7 +144,7 @@ def _columns(model: Any) -> Iterator[tuple[pd.DataFrame, dict[tuple[int, str, st
             (1, "Quantile", ""): f"{tau:g}" if hasattr(model, "quantile") else None,
             **{(2, "Effects of {}", factor): "yes" for factor in factors},
             (3, "Rows", ""): f"{model.n_samples_:,}",
-            (4, "Clusters", ""): f"{clusters:,}" if clusters else None,
+            (4, kind, ""): f"{clusters:,}" if clusters else None,
             (5, "Pseudo-R2", ""): None if np.isnan(pseudo_r2[k]) else f"{pseudo_r2[k]:.3f}",
         }
         yield estimates[k * width : (k + 1) * width].drop(model._hidden), facts

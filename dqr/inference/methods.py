@@ -21,6 +21,12 @@ class Sandwich:
     ----------
     kernel : {"epa", "gau", "biw", "cos", "par"}
     bandwidth : {"hsheather", "bofinger", "chamberlain"}
+
+    Examples
+    --------
+    >>> model = dqr.QuantileRegression(formula="foodexp ~ income").fit(engel)
+    >>> model.infer(engel, method=dqr.Sandwich(kernel="gau")).stderr_.round(3)
+    array([30.215,  0.037])
     """
 
     kernel: str = "epa"
@@ -44,6 +50,12 @@ class Bootstrap:
         "block" is for rows in time order: it is "weighted", with one weight for a run of rows.
     block_size : "auto" or int
         The rows in such a run. "auto" measures how far the dependence reaches.
+
+    Examples
+    --------
+    >>> model = dqr.QuantileRegression(formula="foodexp ~ income").fit(engel)
+    >>> model.infer(engel, method=dqr.Bootstrap(500)).bootstrap_params_.shape
+    (500, 2)
     """
 
     n_replicates: int = 200
@@ -100,7 +112,7 @@ def _check_smooth(inference: object) -> None:
         raise ValueError("A smooth loss is its own kernel, so leave Sandwich's kernel out.")
     name = inference.method if isinstance(inference, Bootstrap) else inference
     if isinstance(name, str) and name in ("nid", "blb"):
-        raise ValueError(f"{name!r} is for the check loss, not for a smooth one. Use 'auto'.")
+        raise ValueError(f"{name!r} is for the check loss. For a smooth one use inference='auto'.")
 
 
 def most_clustered_terms() -> int:

@@ -86,6 +86,11 @@ class _Joint(NamedTuple):
             x, _, gap, _ = coupled.minimise(blocks, *priced, price * size, goal, descent)
             steps = np.split(x[: len(x) - len(t)], len(bases))
             moves = np.array([basis @ each for basis, each in zip(bases, steps, strict=True)])
+            # What the last digits leave of a crossing is cheaper to take out of the intercepts.
+            lifts = np.cumsum(np.maximum(-self.ranges.least(np.diff(params + moves, axis=0)), 0.0))
+            if self.problems[0].summary.intercept and weight * lifts.sum() <= 30 * goal:
+                moves[1:, 0] += lifts
+                gap += weight * lifts.sum()
             if self.holds(params + moves):
                 return moves, gap
         return moves, np.inf
@@ -219,8 +224,9 @@ def _active_row_passes(
         params, widths = best[0], widths * np.where(has_crossed | ~has_crossed.any(), 4.0, 1.5)
 
     gap = max(best[1].sum() - bound, 0.0)
-    shares = best[1] / (best[1].sum() or 1.0) if gap < np.inf else np.ones(len(params))
+    params, losses = best if gap < np.inf else (params, losses)  # if none was feasible
+    shares = losses / losses.sum() if 0 < gap < np.inf else np.ones(len(params))
     return [
         Solution(fit, loss, gap * share, gap <= tolerance, n_iter)
-        for fit, loss, share in zip(*best, shares, strict=True)
+        for fit, loss, share in zip(params, losses, shares, strict=True)
     ]

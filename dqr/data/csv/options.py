@@ -28,7 +28,7 @@ class Csv:
 
     Examples
     --------
-    >>> _ = open("sales.csv", "w").write("area;price\\n1,5;3\\n2,5;5\\n")
+    >>> _ = pathlib.Path("sales.csv").write_text("area;price\\n1,5;3\\n2,5;5\\n")
     >>> sales = dqr.Csv("sales.csv", decimal=",")
     >>> dqr.QuantileRegression().fit(sales, "price").coef_.round(6)
     array([2.])
