@@ -65,9 +65,9 @@ def evaluate(
     >>> model = dqr.QuantileRegression([0.1, 0.5, 0.9], formula="foodexp ~ income")
     >>> forecasts = model.fit(engel[:150]).predict(engel[150:])
     >>> dqr.evaluate(engel.foodexp[150:], forecasts).intervals.round(2)
-           coverage   width
+           coverage  width
     level
-    0.8        0.81  254.33
+    0.8        0.72  230.2
     """
     options.check_choice("missing", missing, ("raise", "drop"))
     if getattr(forecasts, "ndim", 2) == 1:

@@ -98,8 +98,8 @@ class InferenceResults(LinearEstimator):
 
         Examples
         --------
-        >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income", inference="auto")
-        >>> model.fit(engel).contrast("Intercept + 1000 * income").estimate.round().tolist()
+        >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income").fit(engel)
+        >>> model.infer(engel).contrast("Intercept + 1000 * income").estimate.round().tolist()
         [570.0, 706.0]
         """
         self._check_one_fit()
@@ -166,8 +166,8 @@ class InferenceResults(LinearEstimator):
 
         Examples
         --------
-        >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income", inference="auto")
-        >>> model.fit(engel).wald_test("income", equal_across_quantiles=True).pvalue < 0.01
+        >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income").fit(engel)
+        >>> model.infer(engel).wald_test("income", equal_across_quantiles=True).pvalue < 0.01
         True
         """
         self._check_one_fit()

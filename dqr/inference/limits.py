@@ -153,7 +153,8 @@ def _pile_ups(context: Context) -> Iterator[str]:
         if ((share > tails / 3) | (reached > 0.02)).any():
             yield (
                 f"{100 * share:.2g}% of y lies at its {end} value, {sign * cap:.6g}, near the "
-                "quantile. If y is cut off there, the slopes are too close to zero; see censored_at."
+                "quantile. If y is cut off there, the slopes are too close to zero. "
+                "See the option censored_at."
             )
 
 
