@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse
 from sklearn.base import clone
 
-from dqr import Bootstrap
+from dqr import Bootstrap, evaluate
 from dqr import QuantileRegression as Plain
 from dqr.solvers import tuning
 from tests.gpu import JOBS, LINEAR, assert_alike, fit, grouped, on_cpu
@@ -114,6 +114,31 @@ def test_many_responses_and_a_scan(cupy, continuous):
     null = on_cpu("two quantiles", X, y)
     found = null.rank_test(*map(cupy.asarray, (X, y, Z)))
     np.testing.assert_allclose(found.statistic, null.rank_test(X, y, Z).statistic, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"constraints": "x0 + x1 = 1, x2 <= 0.5"},
+        {"quantile": [0.5, 0.501], "non_crossing": True},
+        {"censored_at": (None, 3.0)},
+    ],
+    ids=str,
+)
+def test_restricted_fits(cupy, continuous, options):
+    expected = Plain(**options, inference="sandwich").fit(*continuous)
+    model = clone(expected).fit(*map(cupy.asarray, continuous))
+    assert model.device_ == "cuda"
+    assert np.sum(model.objective_) == pytest.approx(np.sum(expected.objective_), rel=1e-9)
+    np.testing.assert_allclose(model.stderr_, expected.stderr_, rtol=0.02)
+
+
+def test_the_report_on_forecasts(cupy, continuous):
+    X, y = map(cupy.asarray, continuous)
+    model = Plain(taus := [0.1, 0.5, 0.9]).fit(X, y)
+    expected = evaluate(continuous[1], model.predict(continuous[0]), taus)
+    assert evaluate(y, model.predict(X), taus).crps == pytest.approx(expected.crps)
+    assert model.predict_interval(X, 0.8).shape == (N_ROWS, 2)
 
 
 def test_cuda_tensors(continuous):

@@ -26,6 +26,7 @@ ESTIMATORS = [
     cls
     for cls in (getattr(dqr, name) for name in dqr.__all__)
     if isinstance(cls, type) and issubclass(cls, BaseEstimator)
+    if cls is not dqr.ByGroup  # which test_by_group.py saves
 ]
 
 

@@ -24,15 +24,15 @@ def check_writable(name: Location) -> None:
         return
     path = Path(place)
     if path.is_dir():
-        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+        raise IsADirectoryError(f"Cannot write {name}: it is a folder.")
     if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: it is read-only.")
+        raise PermissionError(f"Cannot write {name}: it is read-only.")
     if not _is_stream(path):
         folder = path.resolve().parent
         try:
             TemporaryFile(dir=folder).close()
         except OSError as error:
-            raise type(error)(f"Cannot write {path}: {error.strerror} ({folder}).") from None
+            raise type(error)(f"Cannot write {name}: {error.strerror} ({folder}).") from None
 
 
 @contextmanager
