@@ -189,3 +189,9 @@ def test_the_slopes_of_a_short_panel_with_a_dummy_for_each_person():
         assert len(" ".join(model.warnings_)) < 600
     # 0.044 is the spread of the slope over many such panels.
     assert 0.044 * 0.6 < min(errors) < max(errors) < 0.044 * 1.8
+
+
+def test_a_step_in_the_wrong_units_is_refused():
+    y = np.log(np.random.default_rng(0).poisson(30, 5000))
+    with pytest.raises(ValueError, match="dither=1 is far wider"):
+        QuantileRegression(dither=1).fit(np.arange(5000.0)[:, None], y)

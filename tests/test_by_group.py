@@ -122,3 +122,12 @@ def test_two_columns_and_the_command(shops, tmp_path, capsys):
     np.testing.assert_allclose(
         pd.read_csv(tmp_path / "out.csv")["q0.5"][own.index], alone.predict(own)
     )
+
+
+def test_forecasts_and_scores(frame):
+    model = ByGroup(QuantileRegression([0.9, 0.5, 0.1], formula="y ~ a + b"), "city").fit(frame)
+    by_hand = [model[city].score(rows) * len(rows) for city, rows in frame.groupby("city")]
+    assert model.score(frame, frame.y) == pytest.approx(sum(by_hand) / len(frame))
+    assert model.score(dd.from_pandas(frame, 3)) == pytest.approx(model.score(frame))
+    expected = model.predict(frame)[["q0.1", "q0.9"]].set_axis(["lower", "upper"], axis=1)
+    assert model.predict_interval(frame, level=0.8).equals(expected)

@@ -59,20 +59,24 @@ def test_a_table(frame):
     table = dqr.table([pooled, within], hide="month", labels={"city": "town"}, stars=True)
     cells = table.to_frame()
     assert list(cells) == ["(1)", "(1)", "(2)"]
-    assert list(cells.index[:4]) == ["Intercept", "a", "", "b"]
-    assert cells.iloc[1].tolist() == [
+    assert list(cells.index[:5]) == ["Quantile", "Intercept", "a", "", "b"]
+    assert cells.iloc[2].tolist() == [
         *map("{:.3f}".format, pooled.coef_[:, 0]),
         f"{within.coef_[0]:.3f}***",
     ]
-    assert cells.iloc[2].tolist() == ["", "", f"({within.stderr_[0]:.3f})"]
-    assert cells.iloc[4:, 2].to_dict() == {
+    assert cells.iloc[3].tolist() == ["", "", f"({within.stderr_[0]:.3f})"]
+    assert cells.iloc[5:, 2].to_dict() == {
         "Response": "y",
-        "Quantile": "0.5",
+        "Effects of month": "",
         "Effects of town": "yes",
         "Rows": "24,000",
         "Clusters": "100",
         "Pseudo-R2": f"{1 - within.objective_ / mean_loss(frame.y - frame.y.median(), 0.5):.3f}",
     }
+    assert cells.loc["Effects of month"].tolist() == ["yes", "yes", ""]
+    assert "Month: 2" in dqr.table(pooled, labels={"month": "Month"}).to_frame().index
+    with pytest.raises(ValueError, match="labels names 'mnth'"):
+        dqr.table(pooled, labels={"mnth": "Month"})
     with pytest.raises(ValueError, match="hide names 'mnth'"):
         dqr.table(pooled, hide="mnth")
 
@@ -131,3 +135,19 @@ def test_a_plot_leaves_out_long_factors(frame):
     model = QuantileRegression([0.2, 0.8], formula="y ~ a + C(day)").fit(frame)
     assert [axes.get_title() for axes in model.plot().axes] == ["Intercept", "a"]
     assert len(model.plot("day").axes) == 6
+
+
+def test_an_absorbed_term_is_no_estimate(frame):
+    model = QuantileRegression(formula="y ~ a + I(month**2) | month", inference="sandwich")
+    with pytest.warns(dqr.RedundantColumnsWarning):
+        model.fit(frame)
+    assert dqr.table(model, labels={"I(month**2)": "m"}).to_frame().loc["m"].item() == "omitted"
+    assert np.isnan(model.contrast("a + I(month**2)").estimate.item())
+    assert model.contrast("a").estimate.item() == model.coef_[0]
+    assert model.plot("I(month**2)").axes[0].texts[0].get_text() == "Not identified"
+
+
+def test_forecasts_of_other_dates_are_refused():
+    y = pd.Series(np.arange(9.0), pd.date_range("2024-01-01", periods=9))
+    with pytest.raises(ValueError, match="different dates"):
+        dqr.evaluate(y[:-1], y.shift(1)[1:].rename("q0.5"))

@@ -180,3 +180,21 @@ def test_auto_notices_rows_in_time_order():
     alone = Plain(0.4137, inference="auto").fit(x, Y[:, 1])
     assert "Blocks" in alone.summary().facts
     np.testing.assert_allclose(Plain(0.4137, inference="auto").fit(x, Y).stderr_[1], alone.stderr_)
+
+
+def test_a_grid_from_fit_to_score():
+    years, values = np.arange(1980, 2020), np.random.default_rng(0).normal(size=(3, 40, 2))
+    values[0, :, 0] = np.nan  # land
+    grid = xr.DataArray(values, {"year": years}, ("lat", "year", "lon"))
+    X = xr.Dataset({"t": grid.year - 2000})
+    model = QuantileRegression(inference="auto", missing="drop").fit(X, grid)
+    assert model.summary().facts["Fits"] == "5, and 1 with no rows"
+    assert model.predict(X).year.values.tolist() == years.tolist()
+    assert -model.score(X, grid) == pytest.approx(float(model.objective_.mean()))
+    adjusted = model.summary().to_frame().pvalue_fdr
+    np.testing.assert_allclose(model.pvalues_fdr_.values.ravel(), adjusted)
+    for y in (grid, grid[1, :, 0]):
+        with pytest.raises(ValueError, match="different orders"):
+            model.fit(X.sortby("year", ascending=False), y)
+    with pytest.warns(dqr.ManyFitsWarning, match="Too few rows lie beyond"):
+        model.set_params(quantile=0.9).fit(X, grid)

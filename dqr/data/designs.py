@@ -96,6 +96,13 @@ def spellings_of_term(column: str) -> list[str]:
     return list(dict.fromkeys([term, re.sub(r"\bC\((\w+)(,[^:]*)?\)(?=:|$)", r"\1", term)]))
 
 
+def is_named(column: str, name: str) -> bool:
+    """Whether `name` is that of the column or of its term, whatever the spaces."""
+    return "".join(name.split()) in {
+        "".join(each.split()) for each in (column, *spellings_of_term(column))
+    }
+
+
 class WholeArray(NamedTuple):
     width: int
 

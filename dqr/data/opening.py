@@ -58,7 +58,10 @@ def _from_xarray(X: Any) -> pd.DataFrame:
     if len(X.dims) == 2 and not hasattr(X, "data_vars"):
         return X.to_pandas()
     if len(X.dims) != 1:
-        raise ValueError(f"X should have one dimension of rows, but has {tuple(X.dims)}.")
+        raise ValueError(
+            f"X should have one dimension of rows, but has {tuple(X.dims)}. For a fit in each cell "
+            "of a grid, pass the grid as y, and as X only what varies along the rows."
+        )
     if hasattr(X, "data_vars"):
         return X.to_dataframe()[list(X.data_vars)]
     return X.to_pandas().to_frame(X.name or "x0")

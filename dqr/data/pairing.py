@@ -10,6 +10,7 @@ import pandas as pd
 
 from dqr.arrays import asarray_like, download, namespace
 from dqr.data.groups import LABELS, hash_labels
+from dqr.data.layouts import is_xarray
 from dqr.data.partitions import (
     RESPONSES,
     AllNamed,
@@ -55,12 +56,19 @@ def check_labels(labels: Mapping[str, RowLabels]) -> None:
 
 
 def check_labels_in_memory(given: Mapping[str, Any]) -> None:
+    given = {name: _first_axis(v) if is_xarray(v) else v for name, v in given.items()}
     indexed = {name: v for name, v in given.items() if isinstance(v, pd.DataFrame | pd.Series)}
     if not all(a.index.equals(b.index) for a, b in pairwise(indexed.values())):
         check_labels({name: RowLabels.of(values) for name, values in indexed.items()})
         for (name, a), (other, b) in combinations(indexed.items(), 2):
             if _slip_apart(a.index, b.index):
                 raise _mismatch(name, other, "share index labels, but only some are in one place")
+
+
+def _first_axis(array: Any) -> pd.Series | None:
+    """Something with the labels of an xarray's rows, if it has any."""
+    index = array.indexes.get(next(iter(array.dims), None))
+    return None if index is None else index.to_series()
 
 
 def _slip_apart(a: pd.Index, b: pd.Index) -> bool:

@@ -126,8 +126,12 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative mean loss of the unsorted predictions, averaged over the quantiles."""
-        with self._held_out_data(X, y, sample_weight) as (data, columns):
-            return -float(np.mean(self._mean_losses(data, columns, self._curves, self._loss)))
+        return -float(np.mean(_means(*self._total_losses(X, y, sample_weight))))
+
+    def _total_losses(self, X: Any, y: Any, weights: Any) -> tuple[Floats, float]:
+        """Each quantile's summed loss, and the sum of the weights."""
+        with self._held_out_data(X, y, weights) as (data, columns):
+            return _summed_losses(data, columns, self._curves, self._loss)
 
     def summary(self) -> Summary:
         """The estimates, with the facts of the fit."""
@@ -220,11 +224,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
             yield data, Columns(self._design.names, self._response, self._design.intercept)
 
     def _mean_losses(self, data: Dataset, columns: Columns, curves: Curves, loss: Any) -> Floats:
-        names = [*columns.names, columns.response]
-        losses, weight = data.reduce(partial(total_loss, curves=curves, loss=loss, names=names))
-        if not weight:
-            raise ValueError("There are no rows to score.")
-        return losses / weight
+        return _means(*_summed_losses(data, columns, curves, loss))
 
     @property
     def _encoder(self) -> Encoder:
@@ -382,6 +382,11 @@ class LinearEstimator(Estimator):
         return replace(super().summary(), hidden=self._hidden, rounding=self._rounding)
 
     @property
+    def _omitted(self) -> tuple[str, ...]:
+        """The redundant terms, whose 0 is no estimate."""
+        return self._aliasing.redundant if self._aliasing else ()
+
+    @property
     def _hidden(self) -> list[str]:
         return [name for term in self._long_factors for name in term.names]
 
@@ -393,3 +398,14 @@ class LinearEstimator(Estimator):
                 "estimate": self.params_.ravel(),
             }
         )
+
+
+def _summed_losses(data: Dataset, columns: Columns, curves: Curves, loss: Any) -> Any:
+    names = [*columns.names, columns.response]
+    return data.reduce(partial(total_loss, curves=curves, loss=loss, names=names))
+
+
+def _means(losses: Floats, weight: float) -> Floats:
+    if not weight:
+        raise ValueError("There are no rows to score.")
+    return losses / weight

@@ -1,6 +1,6 @@
 """One model for each group of rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from os import PathLike
 from typing import Any, Self, cast
@@ -25,6 +25,7 @@ from dqr.data.training import are_several
 from dqr.estimators import many_results
 from dqr.estimators.base import Estimator
 from dqr.estimators.group_fitting import GroupFits, GroupJob, fit_in_memory, fit_lazily, model_from
+from dqr.estimators.intervals import ranks_at
 from dqr.estimators.report import Summary
 from dqr.many import tables
 from dqr.many.fits import Fits
@@ -89,14 +90,27 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
     def predict(self, X: Any, rearrange: bool = True) -> Any:
         """Each row's values from its group's model, and NaN if that could not be fitted."""
         check_is_fitted(self)
-        inputs = Inputs.of(opened(X, self._needs_to_predict), min_rows=0)
-        predict = partial(self._predict, rearrange=rearrange)
-        _check_table(inputs, self._groups.combination.names)
-        return (
-            map_frames(inputs.X[list(inputs.X.columns)], predict)
-            if inputs.is_lazy
-            else predict(inputs.X)
-        )
+        X = opened(X, self._needs_to_predict)
+        return self._map_frames(X, partial(self._predict, rearrange=rearrange))
+
+    def predict_interval(self, X: Any, level: float | None = None) -> Any:
+        """The columns "lower" and "upper": the outer quantiles, or the two that cover `level`."""
+        check_is_fitted(self)
+        (first := self._examples[0])._check_two_quantiles()
+        order = np.argsort(first._taus)
+        ranks = (0, -1) if level is None else ranks_at(level, first._taus[order])
+        ends = {first._labels[order[ranks[0]]]: "lower", first._labels[order[ranks[1]]]: "upper"}
+        return self.predict(X)[list(ends)].rename(columns=ends)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """As the estimator's, over the rows of the groups that have a model."""
+        check_is_fitted(self)
+        job, X = self._job(X, y, sample_weight, None)
+        totals = self._map_frames(X, partial(self._scores, arguments=job.arguments))
+        total, weight = (totals.compute() if is_lazy(totals) else totals).sum()
+        if not weight:
+            raise ValueError("There are no rows to score.")
+        return float(total / weight)
 
     def summary(self) -> Summary:
         """It prints how the estimates spread. `to_frame()` gives each group's."""
@@ -124,11 +138,9 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
         labels = pd.DataFrame([key if isinstance(key, tuple) else (key,)])
         if (j := int(self._groups.keys.get_indexer(keys_of(labels))[0])) < 0:
             j = self._groups.index.get_loc(key)  # as for a date in words; it raises KeyError
-        if j in self._models:
-            return self._models[j]
-        if np.isnan(self._fits.gap[j]).any():
+        if j not in self._models and np.isnan(self._fits.gap[j]).any():
             raise ValueError(f"The group {key!r} could not be fitted. {self._fits.notes[j]}")
-        return model_from(self._template, self._fits, j)
+        return self._model(j)
 
     __iter__ = None  # or Python would try the keys 0, 1, 2
 
@@ -213,12 +225,36 @@ class ByGroup(MetaEstimatorMixin, BaseEstimator):
         order = np.argsort(groups := np.concatenate(places), kind="stable")
         return tables.beside(labels, groups[order], pd.concat(pieces).iloc[order])
 
-    def _predict(self, X: pd.DataFrame, rearrange: bool) -> Any:
-        first, X = self._examples[0], decoded(X)
+    def _map_frames(self, X: Any, function: Callable[[pd.DataFrame], Any]) -> Any:
+        _check_table(inputs := Inputs.of(X, min_rows=0), self._groups.combination.names)
+        if not inputs.is_lazy:
+            return function(inputs.X)
+        return map_frames(inputs.X[list(inputs.X.columns)], function)
+
+    def _scores(self, X: pd.DataFrame, arguments: dict[str, Any]) -> pd.DataFrame:
+        """Each group's score times its weight, and that weight."""
+        y, w, X = arguments["y"], arguments["sample_weight"], decoded(X)
+        found = []
+        for j, rows in X.groupby(self._codes(X)):
+            if j >= 0 and not np.isnan(self._fits.gap[j]).any():
+                model = self._model(j)
+                losses, weight = getattr(model, "best_estimator_", model)._total_losses(rows, y, w)
+                found.append((-losses.mean(), weight))
+        return pd.DataFrame(found, columns=["total", "weight"], dtype=float)
+
+    def _model(self, j: int) -> Any:
+        return self._models[j] if j in self._models else model_from(self._template, self._fits, j)
+
+    def _codes(self, X: pd.DataFrame) -> Indices:
+        """Each row's group, or -1 if it is left out."""
         findings = Findings(len(X), self._inner.missing == "drop")
         codes = self._groups.encode(X, findings).values
         codes = codes if findings.left_out is None else np.where(findings.left_out, -1, codes)
         findings.report.warn()
+        return codes
+
+    def _predict(self, X: pd.DataFrame, rearrange: bool) -> Any:
+        first, codes = self._examples[0], self._codes(X := decoded(X))
         values = np.full((len(X), len(first._taus)), np.nan)
         has_model = np.isin(codes, list(self._models))
         if self._template is not None and len(rows := np.flatnonzero(~has_model & (codes >= 0))):

@@ -72,6 +72,7 @@ def evaluate(
     options.check_choice("missing", missing, ("raise", "drop"))
     if getattr(forecasts, "ndim", 2) == 1:
         forecasts = getattr(forecasts, "to_frame", lambda: forecasts[:, None])()
+    _check_dates(y, forecasts)
     inputs = Inputs.of(opened(forecasts, Needs()), y=y, sample_weight=sample_weight)
     handling = Handling(missing == "drop", choose_device("auto", inputs))
     model = Specification(None, False, 2**31, "evaluate")
@@ -93,12 +94,23 @@ def evaluate(
     )
 
 
+def _check_dates(y: Any, forecasts: Any) -> None:
+    """A fit may pair shifted rows on purpose, but a forecast is of its own date."""
+    indexes: list[Any] = [getattr(each, "index", None) for each in (y, forecasts)]
+    are_dates = all(isinstance(each, pd.DatetimeIndex | pd.PeriodIndex) for each in indexes)
+    if are_dates and not indexes[0].equals(indexes[1]):
+        raise ValueError(
+            "y and the forecasts have different dates. Align them, as in y.loc[forecasts.index], "
+            "or pass arrays to pair them by position."
+        )
+
+
 def _quantiles(quantile: Any, names: list[str]) -> Floats:
     if quantile is None:
         if odd := [name for name in names if not re.fullmatch(r"q\d[\d.e-]*", name)]:
             raise ValueError(
                 f"The forecasts' column {odd[0]!r} has no name such as 'q0.9'. Leave it out, or "
-                "pass each column's quantile."
+                "pass each column's quantile, as in quantile=[0.1, 0.9]."
             )
         quantile = [float(name[1:]) for name in names]
     if len(taus := options.check_quantiles(quantile)) != len(names):

@@ -140,9 +140,6 @@ class InferenceResults(LinearEstimator):
         else:
             weights = self._at_each_quantile(rows)
             columns = _with_ends(self._covariance.combinations(params, weights, 0.0), tail)
-        if self._aliasing is not None:
-            is_open = np.tile(self._aliasing.leaves_open(rows), len(params))
-            columns = [np.where(is_open, np.nan, column) for column in columns]
         return self._frame(self._identified(columns, rows), list(moves))
 
     def wald_test(
@@ -217,7 +214,8 @@ class InferenceResults(LinearEstimator):
                 band = self.conf_int(level, kind == "uniform")
                 bands[f"{100 * level:g}% {kind}"] = band.reshape(len(self._taus), -1, 2)
         columns = plotted_columns(names, [terms] if isinstance(terms, str) else terms)
-        figure = coefficient_plot(self._taus, np.atleast_2d(self.params_), columns, bands)
+        params = np.where(np.isin(names, self._omitted), np.nan, np.atleast_2d(self.params_))
+        figure = coefficient_plot(self._taus, params, columns, bands)
         for axes in figure.axes:
             axes.xaxis.set_visible(hasattr(self, "quantile"))  # a robust fit has none
         return figure
@@ -269,8 +267,10 @@ class InferenceResults(LinearEstimator):
         return weights, self._inferred.combinations(self._curves.params, weights, -values)
 
     def _identified(self, columns: list[Floats], rows: Floats) -> list[Floats]:
-        """With NaN for those of the combinations that censoring leaves open."""
+        """With NaN for those of the combinations that redundant columns or censoring leave open."""
         is_open = self._unidentified.leaves_open(rows).ravel() if self._unidentified else False
+        if self._aliasing is not None:
+            is_open = is_open | np.tile(self._aliasing.leaves_open(rows), len(self._taus))
         return [np.where(is_open, np.nan, column) for column in columns]
 
     def _at_each_quantile(self, rows: Floats) -> Floats:

@@ -64,7 +64,7 @@ class IntervalMixin(Estimator):
         self._check_two_quantiles()
         ranks, calibration = (0, len(self._taus) - 1), getattr(self, "calibration_", None)
         if level is not None and calibration is None:
-            ranks = _ranks_at(level, np.sort(self._taus))
+            ranks = ranks_at(level, np.sort(self._taus))
         elif level is not None and calibration and level != calibration.level:
             raise ValueError(
                 f"The model is calibrated to {calibration.level:g}. For {level:g}, call calibrate "
@@ -111,7 +111,7 @@ def central_intervals(taus: Floats) -> dict[float, tuple[int, int]]:
     return {round(float(taus[j] - taus[i]), 9): (i, j) for i, j in pairs[::-1]}
 
 
-def _ranks_at(level: float, taus: Floats) -> tuple[int, int]:
+def ranks_at(level: float, taus: Floats) -> tuple[int, int]:
     if not 0 < level < 1:
         raise ValueError(f"level is the coverage, such as 0.8, not {level!r}.")
     if (pair := central_intervals(taus).get(round(level, 9))) is None:

@@ -18,10 +18,13 @@ def status_of(fits: Fits, index: pd.Index) -> pd.DataFrame:
 
 
 def troubles(fits: Fits, label: Callable[[int], object], kind: str) -> list[str]:
-    """A sentence on the fits that failed, and one on those in doubt, each with its first case."""
+    """A sentence on the fits that failed, and one on those in doubt, each with its first case.
+
+    A fit with no rows at all, such as a cell of land in a grid of the sea, is no surprise.
+    """
     has_failed, found = np.isnan(fits.gap).any(axis=1), []
     for failed, what in [(True, "could not be fitted, and got NaN"), (False, "gave a warning")]:
-        if cases := [j for j in fits.notes if has_failed[j] == failed]:
+        if cases := [j for j in fits.notes if has_failed[j] == failed and fits.n_rows[j]]:
             count, j = f"{len(cases):,} of {len(has_failed):,} {kind}", min(cases)
             found.append(f"{count} {what}; see status_. For {label(j)!r}: {fits.notes[j]}")
     return found
@@ -35,9 +38,12 @@ def warn_of(messages: tuple[str, ...]) -> None:
 def summary_of(title: str, fits: Fits, table: pd.DataFrame, warnings: list[str]) -> Summary:
     n_failed, rows = int(np.isnan(fits.gap).any(axis=1).sum()), fits.n_rows
     n_short = len(rows) - n_failed - int(fits.converged.sum())
-    sizes = dict.fromkeys(f"{each:,}" for each in (rows.min(), rows.max()))
+    n_empty, least = int((rows == 0).sum()), rows[rows > 0].min(initial=rows.max())
+    others = {"with no rows": n_empty, "that failed": n_failed - n_empty}
+    counts = [f"{len(rows) - n_failed:,}", *(f"{n:,} {kind}" for kind, n in others.items() if n)]
+    sizes = dict.fromkeys(f"{each:,}" for each in (least, rows.max()))
     facts = {
-        "Fits": f"{len(rows) - n_failed:,}" + f", and {n_failed:,} that failed" * bool(n_failed),
+        "Fits": ", and ".join(counts),
         "Rows": f"{' to '.join(sizes)} each",
         "Optimum": (f"{n_short:,} NOT converged" if n_short else "all converged")
         + f", largest gap {np.nanmax(fits.gap, initial=0.0):.0e}",

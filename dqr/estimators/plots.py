@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dqr.data.designs import spellings_of_term
+from dqr.data.designs import is_named, spellings_of_term
 from dqr.exceptions import listed
 from dqr.typing import Floats
 
@@ -28,16 +28,13 @@ _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fon
 
 def plotted_columns(names: list[str], terms: Sequence[str] | None) -> dict[str, int]:
     """The columns of these terms, or by default of the short ones."""
-    spellings = [[name, *spellings_of_term(name)] for name in names]
     if terms is None:
-        widths = Counter(each[1] for each in spellings)
+        widths = Counter(spellings_of_term(name)[0] for name in names)
         terms = [term for term, width in widths.items() if width <= _MOST_DUMMIES]
         terms = terms if set(terms) - {"Intercept"} else list(widths)
-    if unknown := set(terms).difference(*spellings):
-        raise ValueError(
-            f"{sorted(unknown)} are not among the terms, which are {listed(names, 30)}."
-        )
-    columns = {each[0]: j for term in terms for j, each in enumerate(spellings) if term in each}
+    columns = {name: j for term in terms for j, name in enumerate(names) if is_named(name, term)}
+    if unknown := [term for term in terms if not any(is_named(name, term) for name in columns)]:
+        raise ValueError(f"{unknown} are not among the terms, which are {listed(names, 30)}.")
     if len(columns) > _MOST_PANELS:
         raise ValueError(
             f"{len(columns)} panels are too many. Name at most {_MOST_PANELS} in terms."
@@ -57,10 +54,15 @@ def coefficient_plot(
             alpha = 0.15 if "uniform" in label else 0.35
             draw(x, *band[order, j].T, color="C0", alpha=alpha, lw=8 * (len(x) == 1), label=label)
         axes.plot(x, params[order, j], color="C0", marker="o", markersize=3 * (len(x) < 30))
-        if name != "Intercept":
+        if np.isnan(params[:, j]).all():
+            axes.text(0.5, 0.5, "Not identified", ha="center", transform=axes.transAxes)
+        elif name != "Intercept":
             axes.axhline(0, color="0.4", linewidth=0.8)
         axes.set_title(fill(name, _TITLE_WIDTH, max_lines=3), fontsize="medium", parse_math=False)
         axes.set_xlabel("Quantile")
+        if 1 < len(x) < 6 and np.diff(x).min() > np.ptp(x) / 8:  # their labels have room
+            axes.set_xticks(x)
+    figure.supylabel("Coefficient", fontsize="medium")
     if bands:
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside lower center", ncols=2, frameon=False)

@@ -70,8 +70,9 @@ def several_inputs(
         Y = np.asarray(Y) if isinstance(Y, list | tuple) else Y
         if len(Y.shape) > 2 and not is_xarray(Y):
             raise ValueError(f"y has {Y.ndim} dimensions. For more than two, pass a DataArray.")
-        check_labels_in_memory({"X": X, "y": Y})
-        layout, Y = Layout.of(Y, X)
+        layout, values = Layout.of(Y, X)
+        check_labels_in_memory({"X": X, "y": Y[layout.row_dimension] if is_xarray(Y) else Y})
+        Y = values
     return Inputs.of(X, sample_weight=weights, **{RESPONSES: Y}, **by_way(groups, X)), layout
 
 
@@ -82,8 +83,8 @@ def fit_several(model: Any, X: Any, Y: Any, weights: Any, groups: Any, seed: int
         # The rows' numbers stand in for y, and so show which rows are left out.
         check_lengths(int(inputs.X.shape[0]), Y.shape[0], "y")
         vectors["y"] = np.arange(len(vectors.pop(RESPONSES)), dtype=float)
-    elif getattr(Y, "ndim", 2) > 2:
-        vectors[RESPONSES] = Y.reshape(Y.shape[0], -1)
+    else:
+        vectors = flattened(inputs).vectors
     training = model._training_data(inputs._replace(vectors=vectors), "A fit of several responses")
     with training as (data, design, columns):
         if isinstance(design.response, Responses):
@@ -115,6 +116,14 @@ def fit_several(model: Any, X: Any, Y: Any, weights: Any, groups: Any, seed: int
             partial(_fit_chunk, shared), Y, shared.X is None or job.has_errors
         )
         return Fitted(Fits.joined(parts, places), layout, inputs, data, design, columns, aliasing)
+
+
+def flattened(inputs: Inputs) -> Inputs:
+    """With one axis for all responses of a grid."""
+    Y: Any = inputs.vectors.get(RESPONSES)
+    if getattr(Y, "ndim", 2) > 2:
+        return inputs._replace(vectors=inputs.vectors | {RESPONSES: Y.reshape(Y.shape[0], -1)})
+    return inputs
 
 
 def _stays_apart(model: Any, inputs: Inputs, Y: Any) -> bool:

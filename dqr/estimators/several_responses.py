@@ -10,6 +10,8 @@ from dqr import options
 from dqr.arrays import asarray_like, namespace, to_host
 from dqr.blocks.block import Block
 from dqr.data.layouts import Layout, is_xarray
+from dqr.data.needs import Needs
+from dqr.data.opening import opened
 from dqr.data.outputs import RowFunction, map_rows
 from dqr.data.source import held_out_data
 from dqr.data.training import are_several
@@ -17,7 +19,7 @@ from dqr.estimators import many_results
 from dqr.estimators.inferring import InferringEstimator
 from dqr.estimators.outcome import Outcome, redundancy
 from dqr.estimators.report import Summary
-from dqr.estimators.response_fitting import fit_several, several_inputs
+from dqr.estimators.response_fitting import fit_several, flattened, several_inputs
 from dqr.exceptions import warn
 from dqr.losses import check_loss
 from dqr.many import tables
@@ -86,6 +88,7 @@ class SeveralResponses(InferringEstimator):
         if self._fits is None:
             return super().predict(X, rearrange)
         layout, quantiles = self._layout, self._quantile_axis
+        X = opened(X, Needs()) if is_xarray(X) else X
         as_array = self._predicts_arrays or layout.row_dimension is not None
         values = map_rows(self._predictor(rearrange), X, type(self).__name__, as_array)
         if hasattr(values, "loc"):
@@ -93,9 +96,7 @@ class SeveralResponses(InferringEstimator):
             values.columns = columns if quantiles else layout.index
         elif not hasattr(values, "columns"):
             values = values.reshape(-1, layout.size, *map(len, quantiles))
-            labels = (
-                X[X.dims[0]].values if is_xarray(X) else getattr(X, "index", range(len(values)))
-            )
+            labels = X.index if isinstance(X, pd.DataFrame) else range(len(values))
             return layout.arranged(values, quantiles, [pd.Index(labels, name=layout.row_dimension)])
         return values
 
@@ -104,7 +105,7 @@ class SeveralResponses(InferringEstimator):
         if self._fits is None:
             return super().score(X, y, sample_weight)
         inputs, _ = several_inputs(self, X, y, sample_weight, None, self._design)
-        with held_out_data(inputs, self._encoder, type(self).__name__) as data:
+        with held_out_data(flattened(inputs), self._encoder, type(self).__name__) as data:
             losses, weights = data.reduce(partial(_losses, fits=self._fits, taus=self._taus))
         return -float(np.mean(losses[weights > 0] / weights[weights > 0]))
 
@@ -136,6 +137,11 @@ class SeveralResponses(InferringEstimator):
     def pvalues_(self) -> Any:
         """Two-sided, for each coefficient being zero."""
         return super().pvalues_ if self._fits is None else self._by_term(self._errors[..., 1])
+
+    @property
+    def pvalues_fdr_(self) -> Any:
+        """Of several responses: adjusted for false discoveries, for each quantile and term."""
+        return self._by_term(np.apply_along_axis(tables.adjusted, 0, self._errors[..., 1]))
 
     @property
     def estimates_(self) -> Any:

@@ -1,8 +1,9 @@
 """Fitted models side by side, as text, LaTeX, Markdown or HTML."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from tabulate import tabulate
 
 from dqr import options
-from dqr.data.designs import spellings_of_term
+from dqr.data.designs import is_named
 from dqr.estimators.base import LinearEstimator
 from dqr.estimators.report import without_rounding
 from dqr.exceptions import listed
@@ -34,7 +35,8 @@ class Table:
 
     def to_latex(self) -> str:
         """A `tabular`, which needs the package booktabs."""
-        lines = self._render("latex_booktabs").replace("|", r"\textbar{}").splitlines()
+        text = self._render("latex_booktabs").replace("|", r"\textbar{}")
+        lines = re.sub(r"(?<=[ \[])-(?=\d)", "$-$", text).splitlines()  # minus signs
         lines.insert(-2 - len(self.facts), r"\midrule")
         # After a line break, LaTeX would take a bracket or a star for an argument.
         return "\n".join(re.sub(r"^\s*(?=[\[*])", " {}", line) for line in lines)
@@ -53,9 +55,10 @@ class Table:
     _repr_html_ = to_html
 
     def _render(self, style: str, escaped: str = "(?!)") -> str:
+        names = [name * (name != before) for before, name in pairwise(["", *self.names])]
         header, *rows = (
             [re.sub(escaped, r"\\\g<0>", " ".join(cell.split())) for cell in row]
-            for row in [["", *self.names], *self.estimates, *self.facts]
+            for row in [["", *names], *self.estimates, *self.facts]
         )
         alignments = ["left", *["right"] * len(self.names)]
         return str(tabulate(rows, header, style, disable_numparse=True, colalign=alignments))
@@ -95,12 +98,12 @@ def table(
     --------
     >>> model = dqr.QuantileRegression([0.25, 0.75], formula="foodexp ~ income").fit(engel)
     >>> dqr.table({"Engel": model}, hide="Intercept")
-                Engel    Engel
+                Engel
     --------  -------  -------
+    Quantile     0.25     0.75
     income      0.474    0.644
     --------  -------  -------
     Response  foodexp  foodexp
-    Quantile     0.25     0.75
     Rows          235      235
     """
     options.check_choice("errors", errors, ("stderr", "interval"))
@@ -111,13 +114,26 @@ def table(
     if not columns:
         raise ValueError("There are no models to show.")
     names, estimates, facts = zip(*columns, strict=True)
-    labels, rows = labels or {}, []
-    for term in _shown(estimates, [hide] if isinstance(hide, str) else hide):
+    terms = list(dict.fromkeys(term for each in estimates for term in each.index))
+    hide, labels = [hide] if isinstance(hide, str) else hide, labels or {}
+    hidden = [term for term in terms if any(is_named(term, name) for name in hide)]
+    for each, own in zip(estimates, facts, strict=True):  # hidden dummies are effects too
+        own |= {(1, "Effects of {}", name): "yes" for name in hide if _has_dummies(each, name)}
+    by_fact = pd.DataFrame(facts).T.dropna(how="all").fillna("")
+    by_fact = by_fact.loc[sorted(by_fact.index, key=lambda key: key[0])]
+    others = [*(factor for *_, factor in by_fact.index), *by_fact.iloc[0]]
+    _check_names("hide", hide, terms)
+    _check_names("labels", labels, [*terms, *filter(None, dict.fromkeys(others))])
+
+    quantiles = [
+        f"{each['quantile'].iloc[0]:g}" if "quantile" in each and len(each) else ""
+        for each in estimates
+    ]
+    rows = [["Quantile", *quantiles]] * any(quantiles)
+    for term in (term for term in terms if term not in hidden):
         cells = [_cells(each, term, errors, stars, digits) for each in estimates]
         upper, lower = zip(*cells, strict=True)
-        rows += [[labels.get(term, term), *upper], *[["", *lower]] * any(lower)]
-    by_fact = pd.DataFrame(facts).T.dropna(how="all").fillna("")
-    by_fact = by_fact.loc[sorted(by_fact.index, key=lambda name: name[0])]
+        rows += [[_label(term, terms, labels), *upper], *[["", *lower]] * any(lower)]
     footer = [
         [text.format(labels.get(factor, factor)), *(labels.get(cell, cell) for cell in row)]
         for (_, text, factor), row in by_fact.iterrows()
@@ -129,36 +145,47 @@ def _columns(model: Any) -> Iterator[tuple[pd.DataFrame, dict[tuple[int, str, st
     """For each quantile, the estimates by term, and the facts by their place, label and factor."""
     model = getattr(model, "best_estimator_", model)
     if not isinstance(model, LinearEstimator):
-        raise ValueError(f"A table takes dqr's linear models, not a {type(model).__name__}.")
+        raise ValueError(
+            f"A table takes dqr's linear models, not a {type(model).__name__}. A frame, as from "
+            "contrast, has to_markdown and to_latex of its own."
+        )
     check_is_fitted(model)
     model._check_one_fit()
     estimates = without_rounding(model._table(), model._rounding).set_index("term")
+    estimates["is_omitted"] = estimates.index.isin(model._omitted)
     clusters, width = model._covariance and model._covariance.n_clusters, len(model.term_names_)
     kind = "Blocks" if "Blocks" in model._facts() else "Clusters"  # blocks of neighbouring rows
     factors = [each.combination.name for each in model._design.absorbed]
     factors += [str(each.column) for each in model._long_factors]
-    pseudo_r2 = np.broadcast_to(getattr(model, "pseudo_r2_", np.nan), len(model._taus))
-    for k, tau in enumerate(model._taus):
+    for k, r2 in enumerate(np.broadcast_to(getattr(model, "pseudo_r2_", np.nan), len(model._taus))):
         facts = {
             (0, "Response", ""): model._response,
-            (1, "Quantile", ""): f"{tau:g}" if hasattr(model, "quantile") else None,
-            **{(2, "Effects of {}", factor): "yes" for factor in factors},
-            (3, "Rows", ""): f"{model.n_samples_:,}",
-            (4, kind, ""): f"{clusters:,}" if clusters else None,
-            (5, "Pseudo-R2", ""): None if np.isnan(pseudo_r2[k]) else f"{pseudo_r2[k]:.3f}",
+            **{(1, "Effects of {}", factor): "yes" for factor in factors},
+            (2, "Rows", ""): f"{model.n_samples_:,}",
+            (3, kind, ""): f"{clusters:,}" if clusters else None,
+            (4, "Pseudo-R2", ""): None if np.isnan(r2) else f"{r2:.3f}",
         }
         yield estimates[k * width : (k + 1) * width].drop(model._hidden), facts
 
 
-def _shown(estimates: Sequence[pd.DataFrame], hide: Sequence[str]) -> list[str]:
-    spellings = {
-        term: {term, *spellings_of_term(term)} for each in estimates for term in each.index
-    }
-    if unknown := set(hide).difference(*spellings.values()):
-        raise ValueError(
-            f"hide names {min(unknown)!r}, but the terms are {listed([*spellings], 30)}."
-        )
-    return [term for term, names in spellings.items() if names.isdisjoint(hide)]
+def _has_dummies(estimates: pd.DataFrame, name: str) -> bool:
+    return any("[T." in term and term != name and is_named(term, name) for term in estimates.index)
+
+
+def _check_names(option: str, names: Iterable[str], terms: list[str]) -> None:
+    for name in names:
+        if not any(is_named(term, name) for term in terms):
+            raise ValueError(f"{option} names {name!r}, but the terms are {listed(terms, 30)}.")
+
+
+def _label(term: str, terms: list[str], labels: Mapping[str, str]) -> str:
+    """A label for several columns, such as a factor's, is followed by the level."""
+    name = term if term in labels else next((k for k in labels if is_named(term, k)), None)
+    if name is None:
+        return term
+    if sum(is_named(each, name) for each in terms) == 1:
+        return labels[name]
+    return f"{labels[name]}: " + ", ".join(re.findall(r"\[(?:T\.)?(.*?)\](?=:|$)", term))
 
 
 def _cells(
@@ -174,7 +201,9 @@ def _cells(
 
     if term not in estimates.index:
         return "", ""
-    if "stderr" not in (row := estimates.loc[term]):
+    if (row := estimates.loc[term]).is_omitted:
+        return "omitted", ""
+    if "stderr" not in row:
         return number(row.estimate), ""
     estimate = number(row.estimate) + "*" * stars * sum(int(row.pvalue < p) for p in _STARS)
     if errors == "interval":

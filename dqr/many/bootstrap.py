@@ -46,6 +46,10 @@ class Replication(NamedTuple):
             params = fits.params[some][..., kept]
             errors, is_open[some] = self._errors(params, Y[:, some], fits.n_rows[some])
             fits.errors[np.ix_(some, range(len(self.taus)), kept)] = errors
+        n_spare = fits.n_rows * np.minimum(self.taus, 1 - self.taus).min() - len(self.X)
+        for j in done[~is_open[done]].tolist():
+            if warnings := limits.size_warnings(n_spare[j], None, "intervals"):
+                fits.notes[j] = warnings[0]
         for j in done.tolist() if self.checks_order else ():
             block = self.block._replace(y=Y[:, j])
             block = block.take(np.flatnonzero(~np.isnan(block.y)))
