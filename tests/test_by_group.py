@@ -125,7 +125,7 @@ def test_two_columns_and_the_command(shops, tmp_path, capsys):
 
 
 def test_forecasts_and_scores(frame):
-    model = ByGroup(QuantileRegression([0.9, 0.5, 0.1], formula="y ~ a + b"), "city").fit(frame)
+    model = ByGroup(dqr.QuantileRegression([0.9, 0.5, 0.1], formula="y ~ a + b"), "city").fit(frame)
     by_hand = [model[city].score(rows) * len(rows) for city, rows in frame.groupby("city")]
     assert model.score(frame, frame.y) == pytest.approx(sum(by_hand) / len(frame))
     assert model.score(dd.from_pandas(frame, 3)) == pytest.approx(model.score(frame))

@@ -187,7 +187,7 @@ def test_a_grid_from_fit_to_score():
     values[0, :, 0] = np.nan  # land
     grid = xr.DataArray(values, {"year": years}, ("lat", "year", "lon"))
     X = xr.Dataset({"t": grid.year - 2000})
-    model = QuantileRegression(inference="auto", missing="drop").fit(X, grid)
+    model = dqr.QuantileRegression(inference="auto", missing="drop").fit(X, grid)
     assert model.summary().facts["Fits"] == "5, and 1 with no rows"
     assert model.predict(X).year.values.tolist() == years.tolist()
     assert -model.score(X, grid) == pytest.approx(float(model.objective_.mean()))

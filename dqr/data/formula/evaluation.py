@@ -21,10 +21,10 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from dqr.data.findings import Findings
-from dqr.data.formula import rowwise
+from dqr.data.formula import operands, rowwise
 from dqr.data.formula.expressions import Expression, State
-from dqr.data.formula.formulaic_internals import rewrapped, spline_range, state_key, unwrapped
-from dqr.data.levels import composed, is_categorical, is_coded_text
+from dqr.data.formula.formulaic_internals import spline_range, state_key, unwrapped
+from dqr.data.levels import is_categorical
 from dqr.data.partitions import column_values
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -50,8 +50,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_CAN_WRAP = {"add", "sub", "subtract", "mul", "multiply", "neg", "negative", "square"}
-_POWERS = {"pow", "power"}
 # Operations that say themselves what becomes of a missing value. & and | follow Kleene's logic,
 # in which "false and missing" is false.
 _FILLERS = {"fillna", "isna", "isnull", "notna", "notnull", "replace", "and_", "or_"}
@@ -133,7 +131,7 @@ class _Walk(NamedTuple):
 
     def value(self, node: Any) -> Any:
         if (column := self.expression.column_of(node)) is not None and column in self.frame:
-            return _tidy(self.frame[column].reset_index(drop=True))
+            return operands.tidy(self.frame[column].reset_index(drop=True))
         match node:
             case None:
                 return None
@@ -204,36 +202,36 @@ class _Walk(NamedTuple):
     ) -> Any:
         """The function's result in the complete rows, and a missing value in the others."""
         items = chain(enumerate(arguments), (keywords or {}).items())
-        given: dict[Any, Any] = {key: _as_argument(value) for key, value in items}
+        given: dict[Any, Any] = {key: operands.as_argument(value) for key, value in items}
         places = _needed_arguments(node)
-        if operation(node) in ("and_", "or_") and not all(map(_is_flag, given.values())):
+        if operation(node) in ("and_", "or_") and not all(map(operands.is_flag, given.values())):
             places = None
         complete = np.ones(len(self.frame), dtype=bool)
         for key, value in given.items():
             if isinstance(value, pd.Series) and (places is None or key in places):
                 complete &= pd.notna(value.array)
         if not complete.all():
-            given = {key: _take(value, complete) for key, value in given.items()}
+            given = {key: operands.take(value, complete) for key, value in given.items()}
         # pandas' integers and flags with gaps take neither NumPy's functions nor fractions.
         is_numpy = isinstance(node, ast.Call) and rowwise.name_of(node).startswith("np.")
-        if is_numpy or any(map(_is_fraction, given.values())):
-            given = {key: _gaps_as_nan(value) for key, value in given.items()}
+        if is_numpy or any(map(operands.is_fraction, given.values())):
+            given = {key: operands.gaps_as_nan(value) for key, value in given.items()}
 
         def run(given: dict[Any, Any]) -> Any:
             named = {key: value for key, value in given.items() if isinstance(key, str)}
             return function(*(given[i] for i in range(len(arguments))), **named)
 
         try:
-            result = _without_wrapping(run, given, operation(node))
+            result = operands.without_wrapping(run, given, operation(node))
         except AttributeError, TypeError, ValueError:
             if complete.any():
                 raise
             result = np.empty(0)  # a column with no values at all can be of any type
-        if not any(map(_has_rows, given.values())):
+        if not any(map(operands.has_rows, given.values())):
             return result
-        result = _put_back(result, complete)
+        result = operands.put_back(result, complete)
         if not isinstance(result, pd.Series) or result.dtype.kind == "f":
-            for value in filter(_is_integers, given.values()):
+            for value in filter(operands.is_integers, given.values()):
                 self.findings.note_range(
                     value.to_numpy(float, na_value=np.nan), f"A column in {self.expression.code!r}"
                 )
@@ -298,120 +296,11 @@ def _declared(
 def _hashed(
     data: pd.Series, levels: int, contrasts: Any = None, *, spans_intercept: bool = False
 ) -> Labels:
-    data = data.astype(object) if _is_packed_text(data) else data
+    data = data.astype(object) if operands.is_packed_text(data) else data
     complete = data.notna().to_numpy()
     buckets = np.empty(0, dtype=int)
     if complete.any():
-        buckets = unwrapped(TRANSFORMS["hashed"](_take(data, complete), levels))
-    return Labels(_put_back(buckets, complete), contrasts, None, spans_intercept, True, levels)
-
-
-def _without_wrapping(
-    run: Callable[[dict[Any, Any]], Any], given: dict[Any, Any], name: str
-) -> Any:
-    """Integers stay exact while they fit in 64 bits, and are taken as floats beyond that."""
-    integers = {key: value for key, value in given.items() if _is_integers(value)}
-    if not integers or name not in _CAN_WRAP | _POWERS:
-        return run(given)
-    in_floats = run(given | {key: value.astype(float) for key, value in integers.items()})
-    is_signed = all(value.dtype == np.int64 for value in integers.values())
-    is_exact = all(isinstance(value, int) or _is_integers(value) for value in given.values())
-    if not (is_signed and is_exact) or (
-        name in _POWERS and min(map(np.min, list(given.values())[1:])) < 0
-    ):
-        return in_floats
-    return run(given) if np.abs(in_floats).max() < 0.999 * 2.0**63 else in_floats
-
-
-def _tidy(column: pd.Series) -> pd.Series:
-    """The column in one of the few types that operations are known to treat alike."""
-    if (dtype := column.dtype) == np.float64 or _is_packed_text(column):
-        return column
-    kind = pd.api.types.infer_dtype(column)
-    if kind == "boolean":
-        return column.astype("boolean" if column.hasnans else bool)
-    if kind == "integer":
-        is_huge = dtype.kind != "i" and (column.dropna() >= 2**63).any()
-        name = "UInt64" if is_huge else "Int64"
-        return column.astype(name if column.hasnans else name.lower())
-    if dtype.kind == "f" or kind in ("floating", "mixed-integer-float"):
-        return pd.Series(column_values(column, ""), dtype=float)
-    if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "O":
-        return column.astype(object)
-    return column
-
-
-def _is_packed_text(value: Any) -> bool:
-    """Text that is not held as Python's objects. A factor's levels are found faster so."""
-    if not isinstance(value, pd.Series):
-        return False
-    dtype = value.dtype
-    return isinstance(dtype, pd.StringDtype) or dtype.kind == "U" or is_coded_text(dtype)
-
-
-def _as_argument(value: Any) -> Any:
-    """Operations act on a category's values, unless it has an order that comparisons follow."""
-    if _is_packed_text(value):
-        return composed(value.astype(object))
-    if isinstance(value, pd.Series) and getattr(value.dtype, "ordered", None) is False:
-        return composed(_tidy(value.astype(object)))
-    if isinstance(value, pd.Series) and pd.api.types.infer_dtype(value) == "decimal":
-        return pd.Series(column_values(value, ""))
-    return composed(value)
-
-
-def _has_rows(value: Any) -> bool:
-    return isinstance(value, pd.Series) or _is_table(value)
-
-
-def _is_table(value: Any) -> bool:
-    """Whether it is a result with several columns, as a transform or pandas gives them."""
-    if isinstance(value, dict):
-        return any(np.ndim(column) for column in value.values())
-    return np.ndim(value) == 2 if isinstance(value, np.ndarray | pd.DataFrame) else False
-
-
-def _is_integers(value: Any) -> bool:
-    return isinstance(value, pd.Series) and value.dtype.kind in "iu"
-
-
-def _is_fraction(value: Any) -> bool:
-    return value.dtype.kind == "f" if isinstance(value, pd.Series) else isinstance(value, float)
-
-
-def _is_flag(value: Any) -> bool:
-    return value.dtype.kind == "b" if isinstance(value, pd.Series) else isinstance(value, bool)
-
-
-def _gaps_as_nan(value: Any) -> Any:
-    is_gapped = isinstance(value, pd.Series) and value.dtype.kind in "biu" and value.hasnans
-    return value.astype(float) if is_gapped else value
-
-
-def _take(value: Any, rows: np.ndarray) -> Any:
-    if isinstance(value, pd.Series):
-        return _tidy(value[rows].reset_index(drop=True))
-    return value[rows] if _is_table(value) else value
-
-
-def _put_back(result: Any, complete: np.ndarray) -> Any:
-    """A result for the complete rows, as one for all rows."""
-    values = unwrapped(result)
-    if isinstance(values, tuple):
-        return tuple(_put_back(each, complete) for each in values)
-    if isinstance(values, dict):
-        if complete.all() and {np.shape(each) for each in values.values()} == {complete.shape}:
-            return result
-        return rewrapped({key: _put_back(each, complete) for key, each in values.items()}, result)
-    if isinstance(values, np.ndarray) and values.ndim == 2:
-        table = np.full((len(complete), values.shape[1]), np.nan)
-        table[complete] = values
-        return rewrapped(table, result)
-    if np.ndim(values) == 0:
-        raise ValueError("it gives one value, and not one for each row")
-    values = values if isinstance(values, pd.DataFrame) else pd.Series(values, copy=False)
-    if not complete.all():
-        if isinstance(values, pd.Series) and values.dtype.kind in "biu":
-            values = values.convert_dtypes()  # to a type that has gaps
-        values = values.set_axis(np.flatnonzero(complete)).reindex(range(len(complete)))
-    return _tidy(values) if isinstance(values, pd.Series) else values
+        buckets = unwrapped(TRANSFORMS["hashed"](operands.take(data, complete), levels))
+    return Labels(
+        operands.put_back(buckets, complete), contrasts, None, spans_intercept, True, levels
+    )
