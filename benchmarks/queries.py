@@ -18,7 +18,9 @@ from dqr import QuantileRegression, config
 
 SOURCES = {
     "Polars": lambda folder: polars.scan_parquet(f"{folder}/*.parquet"),
-    "DuckDB": lambda folder: duckdb.read_parquet(f"{folder}/*.parquet"),
+    "DuckDB": lambda folder: duckdb.execute("SET enable_progress_bar = false").read_parquet(
+        f"{folder}/*.parquet"
+    ),
     "Arrow": pyarrow.dataset.dataset,
 }
 FILE_ROWS, N_COLUMNS = 500_000, 20

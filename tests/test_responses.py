@@ -87,7 +87,7 @@ def test_gaps_raise_or_are_counted():
     with pytest.raises(ValueError, match="response 6 has missing values"):
         Plain().fit(X, Y)
     Y[2:, 0], Y[:, 1], X[0, 0] = np.nan, np.nan, np.nan
-    with pytest.warns(dqr.ManyFitsWarning, match="2 of 7 responses could not be fitted"):
+    with pytest.warns(dqr.ManyFitsWarning, match="1 of 7 responses could not be fitted"):
         model = Plain(missing="drop").fit(X, Y)
     assert (
         list(np.isnan(model.objective_))

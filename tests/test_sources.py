@@ -18,6 +18,7 @@ from sklearn.model_selection import KFold, cross_val_score
 import dqr
 from dqr import QuantileRegression
 from dqr.cli import main
+from tests.helpers import peak_bytes
 
 FORMULA = "y ~ a + np.log(b) + city + C(month)"
 
@@ -159,3 +160,12 @@ def test_an_object_that_is_rewritten(bucket, frame):
     upload(frame.assign(a=-frame.a), data)
     with pytest.raises(ValueError, match="rewritten"):
         predicted.compute()
+
+
+def test_a_query_is_not_collected():
+    rows = "SELECT sin(i) AS x, sin(i) + cos(7 * i) AS y FROM range(4_000_000) AS t(i)"
+    model, budget = QuantileRegression(), 16_000_000
+    with dask.config.set({"dqr.memory.client": budget, "num_workers": 2}):
+        peak = peak_bytes(lambda: model.fit(duckdb.sql(rows), "y"))
+    assert model.coef_ == pytest.approx(1, abs=0.01)
+    assert peak < 2 * budget  # of NumPy's arrays, with a batch for each thread

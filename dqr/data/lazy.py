@@ -133,7 +133,7 @@ def _open_files(
         (key := (f"dqr-files-{name}", i)): Task(key, identity, DataNode(None, stream))
         for i, stream in enumerate(streams)
     }
-    data = GraphDataset(Source(graph, list(graph), {}), runner)
+    data = GraphDataset(Source(graph, list(graph), {}, spares_client=table.spares_client), runner)
     data.n_blocks = sum(run.n_batches for run in runs)
     return data
 

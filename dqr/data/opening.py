@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dqr import config
 from dqr.data.csv.options import Csv
 from dqr.data.files import find_files, is_parquet
 from dqr.data.layouts import is_xarray
@@ -15,6 +16,9 @@ from dqr.data.needs import Needs
 from dqr.data.partitions import is_foreign_table, is_lazy, is_sparse
 from dqr.data.scratch import Scratch
 from dqr.engine.progress import LOGGER
+from dqr.engine.runners import current_client
+
+_BATCH_ROWS = 2**17
 
 
 def opened(X: Any, needs: Needs) -> Any:
@@ -81,7 +85,11 @@ class _Query:
         return ValueError(f"{problem} The columns of X are {self.columns}.")
 
     def write(self, columns: list[str], path: str) -> None:
-        self._source.select(columns).sink_parquet(path)
+        selected = self._source.select(columns)
+        if selected.implementation.is_duckdb():  # its own writer may hold all rows, for their order
+            _write_batches(selected.to_native().to_arrow_reader(_BATCH_ROWS), path)
+        else:
+            selected.sink_parquet(path)
 
 
 class _ArrowDataset(_Query):
@@ -91,15 +99,20 @@ class _ArrowDataset(_Query):
 
     def write(self, columns: list[str], path: str) -> None:
         import pyarrow.dataset as ds
-        import pyarrow.parquet as pq
 
         options: dict[str, Any] = {"batch_readahead": 0, "fragment_readahead": 0}
         if isinstance(getattr(self._source, "format", None), ds.ParquetFileFormat):
             options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(pre_buffer=False)
         scanner = self._source.scanner(columns=columns, use_threads=False, **options)
-        with pq.ParquetWriter(path, scanner.projected_schema, use_dictionary=False) as writer:
-            for batch in scanner.to_batches():
-                writer.write_batch(batch)
+        _write_batches(scanner.to_reader(), path)
+
+
+def _write_batches(reader: Any, path: str) -> None:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(path, reader.schema, use_dictionary=False) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
 
 
 def _copied(query: _Query, needs: Needs) -> Any:
@@ -111,4 +124,7 @@ def _copied(query: _Query, needs: Needs) -> Any:
     if absent := [name for name in columns if name not in query.columns]:
         raise query.lacks(f"The data has no column {absent[0]!r}.")
     query.write(columns, path := str((scratch := Scratch()).path / "rows.parquet"))
-    return replace(ParquetTable.of([path]), scratch=scratch)
+    table = ParquetTable.of([path])
+    # Whoever passes a query does not want it collected, even where it would fit.
+    is_large = 8 * len(columns) * sum(table.files[0].group_rows) > config.client_memory() / 4
+    return replace(table, scratch=scratch, spares_client=is_large and current_client() is None)

@@ -78,6 +78,7 @@ class ParquetTable:
     files: Sequence[_File]
     schema: pa.Schema  # of the first file
     scratch: object = None  # the temporary folder that holds them, which must outlive any use
+    spares_client: bool = False  # as in `Source`
 
     @classmethod
     def of(cls, names: Sequence[str]) -> Self:

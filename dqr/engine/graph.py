@@ -39,6 +39,7 @@ class Source(NamedTuple):
     keys: Sequence[Any]
     held: dict[str, Any]  # in the client's memory
     pairing_in_doubt: bool = False  # whether X and y may each come in an order of their own
+    spares_client: bool = False  # whether to keep no blocks in the client's memory
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ class GraphDataset(Dataset):
     def _measure(self, device: Device) -> None:
         memory = self._runner.memory(device)  # also shows at once if there is no such device
         setting, self.largest_block = config.resident_memory(), memory.largest_block
+        if setting is None and self._source.spares_client and device.is_cpu:
+            setting = 0
         self.room = max(memory.room, 0) if setting is None else setting
         # Partitions are read on the host, so a card needs no room for that.
         reads_here = setting is None and device.is_cpu
