@@ -1,14 +1,13 @@
 """Any input, as a data set of partitions, or of the blocks that a design makes of those."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dqr import config
 from dqr.blocks.checksum import with_checksum
 from dqr.data.designs import Design
 from dqr.data.encoding import Encoder, usable_rows
@@ -88,13 +87,6 @@ class Inputs(NamedTuple):
     def on_device(self) -> bool:
         """Whether X lies on an accelerator already."""
         return on_device(self.like)
-
-    @property
-    def budget(self) -> AbstractContextManager[None]:
-        """The engine that ran a large query keeps buffers, so the fit leaves it half the budget."""
-        if is_in_files(self.X) and self.X.spares_client:
-            return config.memory_budget(config.client_memory() // 2)
-        return nullcontext()
 
     @property
     def response_name(self) -> str:

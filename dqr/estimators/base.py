@@ -205,11 +205,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC):
         handling = Handling(self.missing == "drop", choose_device(self.device, inputs))
         obstacle, intercept = cannot_absorb or self._cannot_absorb, bool(self.fit_intercept)
         model = Specification(self.formula, intercept, self._max_columns(), obstacle)
-        with (
-            single_threaded_blas(),
-            inputs.budget,
-            training_data(inputs, model, handling) as training,
-        ):
+        with single_threaded_blas(), training_data(inputs, model, handling) as training:
             data, design, absorption = training
             yield data, design, self._columns(inputs, design)._replace(absorption=absorption)
 
