@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +31,10 @@ def responses(name):
     print(f"  dqr      {1e6 * seconds / m:6.2f} us a fit, loss {model.objective_.mean():.12f}")
     print(f"  rqs.fit  {1e6 * peer / m:6.2f} us a fit, loss {loss:.12f}")
     print(f"  {peer / seconds:.1f}x {verdict(f'{target}x', peer >= target * seconds)}")
-    seconds, _ = best_time(lambda: dqr.QuantileRegression(tau, inference="auto").fit(X, Y[:, :500]))
+    with warnings.catch_warnings(action="ignore"):
+        seconds, _ = best_time(
+            partial(dqr.QuantileRegression(tau, inference="auto").fit, X, Y[:, :500])
+        )
     print(f"  with inference='auto', {2 * seconds:.2f} ms a fit")
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
 
@@ -16,12 +17,17 @@ from benchmarks.peers import verdict
 from benchmarks.workloads import synthetic
 from dqr import QuantileRegression, config
 
+
+def relation(folder, **settings):
+    database = duckdb.connect(config=settings).execute("SET enable_progress_bar = false")
+    return database.read_parquet(f"{folder}/*.parquet")
+
+
 SOURCES = {
     "Polars": lambda folder: polars.scan_parquet(f"{folder}/*.parquet"),
-    "DuckDB": lambda folder: duckdb.execute("SET enable_progress_bar = false").read_parquet(
-        f"{folder}/*.parquet"
-    ),
     "Arrow": pyarrow.dataset.dataset,
+    "DuckDB": relation,
+    "DuckDB, with a memory_limit of 256 MB": partial(relation, memory_limit="256MB"),
 }
 FILE_ROWS, N_COLUMNS = 500_000, 20
 
@@ -53,4 +59,4 @@ def run():
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 seconds, growth, loss = pool.submit(fit, kind, folder).result()
             goal = verdict("the budget", growth <= budget)
-            print(f"  {kind:7} {seconds:5.1f} s, {growth / 1e6:5.0f} MB {goal}, loss {loss:.12f}")
+            print(f"  {kind}: {seconds:5.1f} s, {growth / 1e6:5.0f} MB {goal}, loss {loss:.12f}")
