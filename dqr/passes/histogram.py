@@ -25,6 +25,9 @@ class Histogram:
 
     @classmethod
     def of(cls, block: Block) -> Self:
+        if block.n_rows <= len(_EDGES):  # the rows take less room than their bins would
+            y, w = to_host(block.y, block.weights())
+            return cls(y[order := np.argsort(y)], w[order])
         if block.w is None:
             return cls._of_sorted(namespace(block.y).sort(block.y, stable=False), block.weights())
         order = (xp := namespace(block.y)).argsort(block.y, stable=False)
